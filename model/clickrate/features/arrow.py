@@ -1,0 +1,97 @@
+"""Arrow tables to cells."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clickrate.compiled import Array
+from clickrate.errors import DataError
+from clickrate.features.cells import Cells, Rules, as_bytes
+from clickrate.features.columns import Column, Lists, Seconds, Texts, read_columns
+from clickrate.features.schema import Field
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def read_table(rules: Rules, table: pa.Table) -> Cells:
+    return read_columns(rules, [as_column(field, table[field.name]) for field in rules.fields], len(table))
+
+
+def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """In one piece, without dictionary, view or extension wrapping."""
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    if pa.types.is_dictionary(values.type):
+        return plain(values.dictionary_decode())
+    if pa.types.is_string_view(values.type):
+        return values.cast(pa.large_string())
+    if isinstance(values.type, pa.UuidType):
+        return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
+    return values.storage if isinstance(values, pa.ExtensionArray) else values
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def matches(text: pa.Array, pattern: str) -> Array:
+    found: Array = pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+    return found
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    return values.cast(pa.large_string())
+
+
+def as_column(field: Field, values: pa.Array | pa.ChunkedArray) -> Column:
+    values = plain(values)
+    kind, measured = values.type, field.kind in ("numeric", "timestamp")
+    try:
+        if pa.types.is_nested(kind):
+            return _lists(values)
+        if field.kind == "timestamp" and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
+            values = values.cast(pa.timestamp("ms")) if pa.types.is_date(kind) else values
+            ticks = values.cast(pa.int64())
+            seconds = ticks.fill_null(0).to_numpy() // _PER_SECOND[values.type.unit]
+            return Seconds(np.where(ticks.is_valid().to_numpy(zero_copy_only=False), seconds, np.nan))
+        if measured and (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+            return _floats(values)
+        if pa.types.is_integer(kind) and not values.null_count and field.kind != "multi":
+            integers: Array = values.to_numpy()
+            return integers
+        return _texts(values)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise DataError(f"{field.name}: a column of {kind} cannot be read as {field.kind}: {error}") from None
+
+
+def _floats(values: pa.Array) -> Array:
+    floats: Array = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return floats
+
+
+def _texts(values: pa.Array) -> Texts:
+    binary = pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type)
+    values = values.cast(pa.large_binary()) if binary else as_text(values)
+    _, offsets, data = values.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset).copy()
+    starts, stops = bounds[:-1], bounds[1:]
+    if values.null_count:
+        stops = np.where(values.is_valid().to_numpy(zero_copy_only=False), stops, starts)
+    return Texts(as_bytes(data or b""), starts, stops)
+
+
+def _lists(values: pa.Array) -> Lists:
+    if pa.types.is_struct(values.type):  # what DataFrames and Parquet writers make of {"id": weight}
+        rows = [[pair for pair in (row or {}).items() if pair[1] is not None] for row in values.to_pylist()]
+        values = pa.array(rows, pa.map_(pa.string(), pa.float64()))
+    if pa.types.is_map(values.type):
+        values = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
+    bounds = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy(), out=bounds[1:])
+    members = plain(pc.list_flatten(values))
+    if pa.types.is_struct(members.type) and members.type.num_fields == 2:
+        ids, weights = members.flatten()
+        return Lists(_texts(plain(ids)), _floats(weights).copy(), bounds)
+    return Lists(_texts(members), np.ones(len(members)), bounds)

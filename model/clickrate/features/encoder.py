@@ -1,0 +1,90 @@
+"""The fitted encoder: cells in, the network's inputs out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from clickrate.compiled import Array
+from clickrate.features.cells import MISSING, Cells
+from clickrate.features.lookup import KIND, LIST, look_up, look_up_lists
+from clickrate.versions.files import ENCODER, VOCABULARY, map_array
+
+_NO_FOLDS = np.empty(0, np.uint8)
+_NO_FOLD_STATISTICS = np.empty((0, 0), np.uint32)
+_NO_INTEGERS, _NO_WEIGHTS = np.empty(0, np.int32), np.empty(0, np.float32)
+
+
+class Encoded(NamedTuple):
+    """B rows, F slots, M multi-valued slots, N members of their lists."""
+
+    ids: Array  # (B, F) int32 rows of the embedding table
+    values: Array  # (B, 2, F) float32: a number's standardised log or a category's frequency; a click rate
+    bags: Array  # (B, M) int32, each below B * M; rows that share a list share its bag
+    members: Array  # (N,) int32 rows of the embedding table
+    weights: Array  # (N,) float32
+    owners: Array  # (N,) int32: each member's bag
+    shared_slots: int = 0  # leading slots that are the same in every row
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.ids, self.values, self.bags, self.members, self.weights, self.owners
+
+    def table_rows(self) -> Array:
+        """Every row of the embedding table that these impressions read: the ids, then the members."""
+        return np.concatenate([self.ids.ravel(), self.members])
+
+
+@dataclass(frozen=True)
+class Encoder:
+    slots: Array  # (F, 4) int64, see lookup.py
+    edges: Array  # (F, BUCKETS) float32 between the buckets of a number
+    scaling: Array  # (F, 2) float64: what to subtract from a magnitude, and what to multiply it (or a weight) by
+    table: Array  # see vocabulary.py
+
+    @cached_property
+    def list_slots(self) -> Array:
+        return np.flatnonzero(self.slots[:, KIND] == LIST)
+
+    def new_tally(self) -> Array:
+        """(F, 3): how many values of each slot were known, unseen and missing."""
+        return np.zeros((len(self.slots), 3))
+
+    def encode(
+        self,
+        cells: Cells,
+        tally: Array | None = None,
+        folds: Array = _NO_FOLDS,
+        fold_statistics: Array = _NO_FOLD_STATISTICS,
+    ) -> Encoded:
+        """Training passes each row's fold, and then gets click rates that were counted outside that fold."""
+        rows, slots = len(cells.words), self.slots
+        tally = self.new_tally() if tally is None else tally
+        ids, values = np.empty((rows, len(slots)), np.int32), np.empty((rows, 2, len(slots)), np.float32)
+        shared = look_up(
+            cells.words, slots, self.edges, self.scaling, self.table, fold_statistics, folds, ids, values, tally
+        )
+        if not len(self.list_slots):
+            return Encoded(ids, values, np.empty((rows, 0), np.int32), _NO_INTEGERS, _NO_WEIGHTS, _NO_INTEGERS, shared)
+
+        offsets, inverse = np.unique(cells.words[:, slots[self.list_slots, 0]], return_inverse=True)
+        bags = inverse.astype(np.int32, order="C")
+        count = int(cells.heap[offsets[offsets != MISSING]].sum())
+        members, weights, owners = np.empty(count, np.int32), np.empty(count, np.float32), np.empty(count, np.int32)
+        summaries, out = np.full((len(offsets), 3), -1.0), (ids, values, members, weights, owners)
+        look_up_lists(
+            cells.heap, offsets, bags, self.list_slots, slots, self.scaling, self.table, fold_statistics, folds,
+            summaries, out, tally,
+        )  # fmt: skip
+        return Encoded(ids, values, bags, members, weights, owners, shared)
+
+    def save(self, folder: Path) -> None:
+        np.savez(folder / ENCODER, slots=self.slots, edges=self.edges, scaling=self.scaling)
+        np.save(folder / VOCABULARY, self.table)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Encoder":
+        with np.load(folder / ENCODER) as small:
+            return cls(small["slots"], small["edges"], small["scaling"], map_array(folder / VOCABULARY))

@@ -1,0 +1,184 @@
+"""What kind of field one column is, judged from a sample of its values."""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clickrate.compiled import Array
+from clickrate.errors import CellError, quoted
+from clickrate.features.arrow import as_column, as_text, matches
+from clickrate.features.cells import MISSING, UNREADABLE, Rules
+from clickrate.features.columns import read_leniently
+from clickrate.features.schema import Field, TimeFormat
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_]|user|item|ad)id)$|[a-z]I[dD]$")
+_INDEX_NAME = re.compile(r"(?i)unnamed: \d+|index|__index_level_\d+__|row_?(id|num|number)")
+_TIME_NAME = re.compile(r"(?i)time|date|day|hour|epoch|stamp|when|created|(^|[\W_])(ts|dt|at)$")
+_WITH_UNIT = r"^([$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%$€£¥]| [A-Za-z]{1,4}))$"
+_MANY_IDS = 40_000  # distinct values in the sample: such a field has no end of them
+_MAX_STRAY_WORDS = 5
+
+
+class Profile:
+    """A column's distinct spellings, and how the encoder would read them."""
+
+    def __init__(self, name: str, values: pa.Array) -> None:
+        self.name, self.rows, self.nested = name, len(values), pa.types.is_nested(values.type)
+        text = pa.nulls(len(values), pa.string()) if self.nested else pc.utf8_trim_whitespace(as_text(values))
+        distinct = text.fill_null("").dictionary_encode()
+        self.spellings, self.indices = distinct.dictionary, distinct.indices.to_numpy()
+        self.counts = np.bincount(self.indices)
+
+    def read(self, field: Field) -> Array:
+        return read_leniently(Rules([field]), [as_column(field, self.spellings)], len(self.spellings)).words[:, 0]
+
+    def share(self, chosen: Array) -> float:
+        """Of the rows that hold anything."""
+        return float(self.counts[chosen].sum() / max(self.counts[self.as_number != MISSING].sum(), 1))
+
+    def matching(self, pattern: str) -> Array:
+        return matches(self.spellings, pattern)
+
+    def first_row(self, chosen: Array) -> int:
+        return int(np.argmax(chosen[self.indices]))
+
+    @cached_property
+    def as_category(self) -> Array:
+        return self.read(Field(self.name, "categorical"))
+
+    @cached_property
+    def as_number(self) -> Array:
+        return self.read(Field(self.name, "numeric"))
+
+    @cached_property
+    def is_number(self) -> Array:
+        readable: Array = ~np.isnan(self.as_number.view(np.float64))
+        return readable & self.matching(r"(?i)\d|inf")  # true and false alone make a category
+
+    @cached_property
+    def numbers(self) -> Array:
+        found: Array = self.as_number.view(np.float64)[self.is_number]
+        return found
+
+    @cached_property
+    def whole(self) -> bool:
+        return bool((self.numbers == np.floor(self.numbers)).all())
+
+    @cached_property
+    def distinct(self) -> int:
+        return int(np.count_nonzero(np.diff(np.sort(self.as_category)))) + 1
+
+    @property
+    def constant(self) -> bool:
+        return not self.nested and (
+            self.distinct == 1 or bool((self.as_number == MISSING).all() and self.distinct <= 2)
+        )
+
+
+def infer_field(profile: Profile, separator: str | None) -> Field:
+    name = profile.name
+    if profile.nested or _separator(profile, separator):
+        return detailed(Field(name, "multi"), profile, separator)
+    if (time_format := _time_format(profile, declared=False)) is not None:
+        field = Field(name, "timestamp", time_format=time_format)
+        return replace(field, missing=_stray_words(profile, profile.read(field))[:_MAX_STRAY_WORDS])
+    if _is_numeric(profile):
+        return Field(name, "numeric", missing=_stray_words(profile, profile.as_number))
+    if profile.distinct > 10 and profile.share(with_unit := profile.matching(_WITH_UNIT)) > 0.9:
+        value = quoted(profile.spellings[int(np.argmax(with_unit))].as_py())
+        problem = f"{value} is a number with a unit; write the number alone, or pass --categorical {quoted(name)}"
+        raise CellError(profile.first_row(with_unit), name, problem)
+    return Field(name, "hashed" if profile.distinct > _MANY_IDS else "categorical")
+
+
+def detailed(field: Field, profile: Profile, separator: str | None) -> Field:
+    """Add what declaring a kind leaves open."""
+    if field.kind == "multi":
+        return replace(field, separator=separator or _separator(profile, None) or field.separator)
+    if field.kind == "timestamp":
+        return replace(field, time_format=_time_format(profile, declared=True) or field.time_format)
+    return field
+
+
+def reason_to_skip(profile: Profile, field: Field) -> str | None:
+    if profile.constant:
+        return "empty" if (profile.as_number == MISSING).all() else "constant"
+    if field.kind in ("multi", "timestamp"):
+        return None
+    counting = profile.is_number.all() and profile.whole
+    if (
+        counting
+        and _INDEX_NAME.fullmatch(profile.name)
+        and (profile.name != "index" or profile.distinct > profile.rows / 2)
+    ):
+        return "row index"
+    repeats = profile.rows - profile.distinct
+    if profile.rows < 20 or repeats > (profile.rows // 100 if profile.name.lower() == "id" else 0):
+        return None
+    if field.kind != "numeric":
+        return "row id"
+    in_order = counting and ((np.diff(profile.numbers) > 0).all() or np.ptp(profile.numbers) < profile.rows)
+    return "row index" if in_order else None
+
+
+def _separator(profile: Profile, declared: str | None) -> str | None:
+    for separator in declared or "|^":
+        joined = pc.match_substring(profile.spellings, separator).to_numpy(zero_copy_only=False)
+        if joined.any() and (profile.share(joined) >= 0.01 or profile.share(joined | profile.is_number) == 1):
+            return separator
+    return None
+
+
+def _time_format(profile: Profile, declared: bool) -> TimeFormat | None:
+    def reads_all_numbers(time_format: TimeFormat) -> bool:
+        return bool(
+            (profile.read(Field("", "timestamp", time_format=time_format))[profile.is_number] != UNREADABLE).all()
+        )
+
+    as_time = profile.read(Field("", "timestamp"))
+    if profile.share(~profile.is_number & (as_time != UNREADABLE) & (as_time != MISSING)) > 0.5:
+        return "epoch"
+    if profile.share(profile.is_number) < 0.9 or (_ID_NAME.search(profile.name) and not declared):
+        return None
+    named = declared or bool(_TIME_NAME.search(profile.name))
+    if profile.whole and profile.numbers.min() >= 1e6 and (named or profile.distinct > 48):
+        formats: list[TimeFormat] = ["yyyymmdd"] if 19e6 < profile.numbers.min() <= profile.numbers.max() < 21e6 else []
+        formats.insert(0 if "hour" in profile.name.lower() else len(formats), "yymmddhh")
+        if found := next(filter(reads_all_numbers, formats), None):
+            return found
+    seconds = as_time.view(np.float64)[profile.is_number & (as_time != 0)]
+    if len(seconds) and (seconds > (3e8 if named else 1e9)).all() and (seconds < (4.2e9 if named else 2.2e9)).all():
+        # Without a telling name, only a log's typical span tells times from ids that happen to be this large.
+        return "epoch" if named or (profile.distinct > 20 and 3600 < np.ptp(seconds) < 400 * 86400) else None
+    return "elapsed" if declared and not reads_all_numbers("epoch") else None
+
+
+def _stray_words(profile: Profile, cells: Array) -> tuple[str, ...]:
+    """Placeholders such as "unknown". Unreadable text that holds a digit is a broken value, and stays an error."""
+    return tuple(sorted(profile.spellings.filter((cells == UNREADABLE) & ~profile.matching(r"\pN")).to_pylist()))
+
+
+def _is_numeric(profile: Profile) -> bool:
+    if profile.share(profile.is_number) <= 0.5:
+        return False
+    unreadable = profile.as_number == UNREADABLE
+    words = len(_stray_words(profile, profile.as_number))
+    if words > _MAX_STRAY_WORDS or len(profile.numbers) < 3 * words:
+        return False
+    if not profile.whole:
+        return profile.share(unreadable & profile.matching(r"\d")) < 0.1
+    codes = unreadable & profile.matching(r"^\w*\d[\w-]*$")
+    too_long = np.abs(profile.numbers) >= 2**53  # a float would merge neighbouring ids
+    hexadecimal = profile.matching(r"^([0-9a-fA-F]{6,})?$").all() and profile.matching("[a-fA-F]").any()
+    return not (
+        _ID_NAME.search(profile.name)
+        or hexadecimal
+        or profile.matching(r"^0\d").any()
+        or (profile.counts[codes].sum() > 1 and profile.share(codes) > 0.005)
+        or profile.share(unreadable & profile.matching(r"\d")) >= 0.1
+        or (too_long.sum() > 1 and too_long.mean() > 0.05)
+    )

@@ -1,0 +1,166 @@
+"""The kernels that turn cells into embedding rows and values.
+
+A slot is one embedding of the network: a field, or the hour or weekday of a timestamp. Each slot owns a run of
+rows in the fused table: missing, unseen, then a row a bucket for numbers or a "has members" row for lists.
+The rows of frequent values follow those of all slots.
+"""
+
+import numpy as np
+from numpy import float32, float64, uint64
+
+from clickrate.compiled import Array, Word, as_int, inlined, kernel
+from clickrate.features.cells import MASKED, MISSING
+from clickrate.features.spelling import salted
+from clickrate.features.vocabulary import expect, find, unpacked_statistics
+
+CATEGORY, HASHED, NUMBER, MINMAX, HOUR, WEEKDAY, LIST = range(7)
+COLUMN, KIND, FIRST_ROW, HASH_BUCKETS = range(4)  # the columns of `slots`
+MISSING_ROW, UNSEEN_ROW, FIRST_BUCKET_ROW = range(3)  # after a slot's first row
+KNOWN, UNSEEN, ABSENT = range(3)  # the columns of `tally`
+BUCKETS = 32
+_MAX_DEVIATIONS = 6.0
+_MAX_WEIGHT = 100.0  # times the field's usual weight
+_NO_KEY = uint64(0)
+
+
+@inlined
+def slot_key(cell: Word, slot: int, slots: Array) -> Word:
+    """The vocabulary's key for a cell or list member, or 0 where it cannot have one."""
+    kind = slots[slot, KIND]
+    if cell == MISSING or cell == MASKED or kind == MINMAX:
+        return _NO_KEY
+    if kind == NUMBER:
+        number = uint64(cell).view(float64)
+        if number != np.floor(number):  # only a whole number may be an id
+            return _NO_KEY
+    elif kind == HASHED:
+        cell %= uint64(slots[slot, HASH_BUCKETS])
+    elif kind == HOUR or kind == WEEKDAY:
+        hours = as_int(uint64(cell).view(float64)) // 3600
+        cell = uint64(hours % 24 if kind == HOUR else (hours // 24 + 3) % 7)
+    return salted(cell, slot) | uint64(1)
+
+
+@inlined
+def log_scale(number: float) -> float:
+    return float(np.copysign(np.log1p(min(abs(float64(number)), 1e38)), number))
+
+
+@inlined
+def _bucket(edges: Array, slot: int, number: float) -> int:
+    """Compared as float32, so that a float32 column and its decimal text fall alike."""
+    bucket, rounded = 0, float32(number)
+    for edge in range(BUCKETS):
+        bucket += edges[uint64(slot), uint64(edge)] <= rounded  # the padding is NaN
+    return bucket
+
+
+@inlined
+def _entry(table: Array, key: Word, fold_statistics: Array, fold: int) -> tuple[int, float, float]:
+    """(embedding row, click rate, frequency). The row is 0 for an unseen value, and -1 for a rare one."""
+    place = uint64(find(table, key))  # no key finds a free place, whose payload is 0
+    packed = as_int(table[place, 1] >> uint64(32)) if fold < 0 else as_int(fold_statistics[place, fold])
+    rate, frequency = unpacked_statistics(packed)
+    return as_int(np.int32(table[place, 1] & uint64(0xFFFFFFFF))), rate, frequency
+
+
+@kernel
+def look_up(
+    words: Array,
+    slots: Array,
+    edges: Array,
+    scaling: Array,
+    table: Array,
+    fold_statistics: Array,
+    folds: Array,
+    ids: Array,
+    values: Array,
+    tally: Array,
+) -> int:
+    """Fill ids (B, F) and values (B, 2, F), but for lists. Gives how many leading slots all rows share."""
+    rows, shared = len(words), 0
+    while shared < len(slots) and _same_in_all_rows(words, slots[shared, COLUMN]):
+        shared += 1
+    for row in range(-2, rows):
+        if row + 2 < rows:
+            for slot in range(shared if row > -2 else 0, len(slots)):
+                expect(table, slot_key(words[row + 2, uint64(slots[slot, COLUMN])], slot, slots))
+        if row < 0:
+            continue
+        fold = as_int(folds[row]) if len(folds) else -1
+        copied = shared if row and fold < 0 else 0
+        for slot in range(copied):
+            ids[row, slot] = ids[0, slot]
+            values[row, 0, slot], values[row, 1, slot] = values[0, 0, slot], values[0, 1, slot]
+        for slot in range(copied, len(slots)):
+            kind, cell = slots[slot, KIND], words[row, uint64(slots[slot, COLUMN])]
+            if kind == LIST:
+                continue
+            own_row, rate, magnitude = _entry(table, slot_key(cell, slot, slots), fold_statistics, fold)
+            offset, state = UNSEEN_ROW, KNOWN if own_row else UNSEEN
+            if cell == MISSING:
+                offset, state = MISSING_ROW, ABSENT
+            elif kind == NUMBER or kind == MINMAX:
+                number = uint64(cell).view(float64)
+                offset, state = FIRST_BUCKET_ROW + _bucket(edges, slot, number), KNOWN
+                scaled = log_scale(number) if kind == NUMBER else number
+                magnitude = (scaled - scaling[slot, 0]) * scaling[slot, 1]
+                magnitude = min(max(magnitude, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
+            ids[row, slot] = own_row if own_row > 0 else slots[slot, FIRST_ROW] + offset
+            values[row, 0, slot], values[row, 1, slot] = magnitude, rate
+            tally[slot, state] += rows if slot < shared and fold < 0 else 1
+    return shared
+
+
+@inlined
+def _same_in_all_rows(words: Array, column: int) -> bool:
+    for row in range(1, len(words)):  # noqa: SIM110
+        if words[row, column] != words[0, column]:
+            return False
+    return True
+
+
+@kernel
+def look_up_lists(
+    heap: Array,
+    offsets: Array,
+    bags: Array,
+    list_slots: Array,
+    slots: Array,
+    scaling: Array,
+    table: Array,
+    fold_statistics: Array,
+    folds: Array,
+    bag_summaries: Array,
+    out: tuple[Array, Array, Array, Array, Array],
+    tally: Array,
+) -> None:
+    """Do for lists what `look_up` does for the rest. A bag is one distinct list, at offsets[bag] in the heap.
+
+    bag_summaries (bags, 3) starts at -1, and keeps each bag's length, mean click rate and share of unseen members.
+    """
+    ids, values, members, weights, owners = out
+    filled = 0
+    for row in range(len(bags)):
+        fold = as_int(folds[row]) if len(folds) else -1
+        for index, slot in enumerate(list_slots):
+            bag, first_row = bags[row, index], slots[slot, FIRST_ROW]
+            if offsets[bag] == MISSING:
+                ids[row, slot], values[row, 0, slot], values[row, 1, slot] = first_row + MISSING_ROW, 0, 0
+                tally[slot, ABSENT] += 1
+                continue
+            summary, start = bag_summaries[bag], as_int(offsets[bag])
+            if summary[0] < 0:
+                length, rates, unseen = as_int(heap[start]), 0.0, 0
+                for at in range(start + 1, start + 1 + 2 * length, 2):
+                    own_row, rate, _ = _entry(table, slot_key(heap[at], slot, slots), fold_statistics, fold)
+                    weight = uint64(heap[at + 1]).view(float64) * scaling[slot, 1]
+                    weight = min(max(weight, -_MAX_WEIGHT), _MAX_WEIGHT)
+                    members[filled] = own_row if own_row > 0 else first_row + UNSEEN_ROW
+                    weights[filled], owners[filled] = weight / np.sqrt(length), bag
+                    filled, rates, unseen = filled + 1, rates + rate * weight, unseen + (own_row == 0)
+                summary[0], summary[1], summary[2] = length, rates / length, unseen / length
+            ids[row, slot] = first_row + FIRST_BUCKET_ROW
+            values[row, 0, slot], values[row, 1, slot] = np.log(summary[0]), summary[1]
+            tally[slot, KNOWN] += 1 - summary[2]
+            tally[slot, UNSEEN] += summary[2]

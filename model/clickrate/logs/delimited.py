@@ -1,0 +1,127 @@
+"""CSV and TSV, parsed by DuckDB. Every cell stays text."""
+
+import logging
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clickrate.errors import DataError
+from clickrate.logs.header import Expected, read_header, records
+from clickrate.logs.source import BATCH_ROWS, TextSource, Wanted, open_text
+
+log = logging.getLogger(__name__)
+_DUCKDB = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+    "memory_limit": "1GB",
+    "arrow_large_buffer_size": True,
+    "threads": 1,
+}
+_MAX_LINE_BYTES = 2**21
+
+
+class DelimitedFile(TextSource):
+    def __init__(self, path: Path, encoding: str, head: list[str], expected: Expected) -> None:
+        super().__init__(path, encoding)
+        self.header = read_header(self.name, head, expected)
+        self.columns = self.header.columns
+        self.decimal_commas_likely = self.header.separator == ";"
+        if self.header.title_lines:
+            log.warning("%s: line %d is the header; the lines above it are skipped", path, self.header.lines)
+        if self.header.stripped:
+            log.warning("%s: lines end without their trailing tabs; the cells that they lack are read as missing", path)
+        self._blank_rows_reported = False
+
+    def tables(self, wanted: Wanted) -> Iterator[pa.Table]:
+        types = ", ".join(f"c{index}: VARCHAR" for index in range(len(self.columns)))
+        blank_rows = 0
+        with self._piped_rows() as pipe, duckdb.connect(config=dict(_DUCKDB)) as database:  # type: ignore[arg-type]
+            query = f"""FROM read_csv('{pipe}', auto_detect = false, header = false, columns = {{{types}}},
+                delim = '{self.header.separator}', quote = '"', escape = '"', new_line = '\\n', compression = 'none',
+                max_line_size = {_MAX_LINE_BYTES}, buffer_size = {4 * _MAX_LINE_BYTES}, store_rejects = true,
+                null_padding = {self.header.stripped}, parallel = {not self.header.stripped})"""
+            try:
+                with database.sql(query).to_arrow_reader(BATCH_ROWS) as reader:
+                    for batch in reader:
+                        table = _without_blank_rows(pa.table(batch).rename_columns(self.columns))
+                        blank_rows += len(batch) - len(table)
+                        yield table.select(list(wanted))
+            except (duckdb.Error, OSError) as error:
+                raise DataError(f"{self.name} cannot be read: {str(error).splitlines()[0]}") from None
+            broken = database.sql(
+                r"SELECT line, error_message FROM reject_errors WHERE regexp_matches(csv_line, '[^\s,;|]') "
+                "ORDER BY line LIMIT 1"
+            ).fetchall()
+        if broken:
+            raise self._broken_row(*broken[0])
+        if blank_rows and not self._blank_rows_reported:
+            log.warning("%s: skipped %d rows that hold nothing but separators", self.name, blank_rows)
+            self._blank_rows_reported = True
+
+    def row_lines(self) -> Iterator[int]:
+        for line, cells in self._records():
+            if any(cells):
+                if not self._fits(cells):  # DuckDB has left it out, so every later row would be miscounted
+                    raise self._wrong_width(line, cells)
+                yield line
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        with open_text(self.path, self.encoding) as text:
+            yield from (
+                (line, cells) for line, _, cells in records(text, self.header.separator) if line > self.header.lines
+            )
+
+    def _fits(self, cells: list[str]) -> bool:
+        return (self.header.stripped or len(cells) >= len(self.columns)) and not any(cells[len(self.columns) :])
+
+    def _wrong_width(self, line: int, cells: list[str]) -> DataError:
+        return DataError(f"{self.name} line {line}: expected {len(self.columns)} cells, found {len(cells)}")
+
+    def _broken_row(self, record: int, message: str) -> DataError:
+        line, cells = next(islice(self._records(), record - 1, None), (self.header.lines + record, []))
+        return (
+            self._wrong_width(line, cells)
+            if "Number of Columns" in message
+            else DataError(f"{self.name} line {line}: {message}")
+        )
+
+    @contextmanager
+    def _piped_rows(self) -> Iterator[str]:
+        """DuckDB gets clean UTF-8. Left to itself it fails on mixed line ends, and misses a truncated zstd file."""
+
+        def feed() -> None:
+            with (
+                suppress(BrokenPipeError),
+                os.fdopen(write_end, "wb") as pipe,
+                open_text(self.path, self.encoding) as text,
+            ):
+                for _ in range(self.header.lines):
+                    text.readline()
+                while chunk := text.read(2**18):
+                    pipe.write(chunk.encode())
+
+        read_end, write_end = os.pipe()
+        with ThreadPoolExecutor(1) as pool:
+            feeding = pool.submit(feed)
+            try:
+                yield f"/dev/fd/{read_end}"
+            finally:
+                os.close(read_end)
+            feeding.result()
+
+
+def _without_blank_rows(table: pa.Table) -> pa.Table:
+    blank = pa.scalar(True)
+    for column in table.columns:
+        blank = pc.and_(blank, pc.equal(pc.ascii_trim_whitespace(column), "").fill_null(True))
+        if not pc.any(blank).as_py():
+            return table
+    return table.filter(pc.invert(blank))

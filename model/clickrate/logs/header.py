@@ -1,0 +1,122 @@
+"""The separator and the column names of a delimited file, from its first lines.
+
+DuckDB's own sniffer takes a title row for the header without complaint.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from clickrate.errors import DataError, quoted
+from clickrate.features.labels import LABEL_NAMES, label_value
+from clickrate.features.schema import Schema
+
+CRITEO = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
+_CRITEO_ID = re.compile(r"([0-9a-f]{8})?")
+_ROWS_ABOVE_HEADER = 30
+
+csv.field_size_limit(2**31 - 1)
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    columns: list[str]
+    lines: int  # before the first row
+    title_lines: int = 0
+    stripped: bool = False  # whether lines lost their trailing tabs, and so their empty last cells
+
+
+@dataclass(frozen=True)
+class Expected:
+    """Names that tell a header from a row, and layouts that name the columns of a file without one."""
+
+    names: Sequence[str] = ()
+    layouts: Sequence[Sequence[str]] = ()
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Expected":
+        unlabelled = [column for column in schema.columns if column != schema.label]
+        return cls(schema.columns, [schema.columns, unlabelled])
+
+
+def normal(name: str) -> str:
+    return name.strip().casefold()
+
+
+def records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:
+    """(first line, last line, cells) of each record, blank ones included."""
+    reader, first = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+    for cells in reader:
+        yield first, reader.line_num, [cell.strip() for cell in cells]
+        first = reader.line_num + 1
+
+
+def read_header(name: str, lines: list[str], expected: Expected) -> Header:
+    separator = max(",\t;|", key=lambda candidate: _regularity(lines, candidate))
+    rows = [record for record in records(lines, separator) if any(record[2])]
+    if not rows:
+        raise DataError(f"{name} is empty")
+    width = _regularity(lines, separator)[1] or 1
+    widths = [len(cells) for _, _, cells in rows]
+    short_rows = sum(each < max(widths) for each in widths[widths.index(max(widths)) :])
+    none_end_empty = all(cells[-1] for _, _, cells in rows)
+    stripped = separator == "\t" and none_end_empty and short_rows > 1 and widths.count(max(widths)) > 1
+    width = max(widths) if stripped else width
+    padded = [cells + [""] * (width - len(cells)) * (stripped and len(cells) > width / 2) for _, _, cells in rows]
+    found = _find_header(padded[:_ROWS_ABOVE_HEADER], width, expected)
+    if found is None:
+        return Header(separator, _made_up_names(padded, width, expected), 0, stripped=stripped)
+    _, last_line, cells = rows[found]
+    columns = [cell or f"Unnamed: {index}" for index, cell in enumerate(cells)]
+    return Header(separator, checked_names(name, columns), last_line, found, stripped)
+
+
+def checked_names(name: str, columns: list[str]) -> list[str]:
+    for column, count in Counter(columns).items():
+        if count > 1:
+            raise DataError(f"{name} has {count} columns named {quoted(column)}; give each its own name")
+    return columns
+
+
+def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
+    """(how many records have the usual width, that width)"""
+    widths = Counter(len(cells) for _, _, cells in records(lines, separator) if any(cells))
+    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+
+
+def _find_header(rows: list[list[str]], width: int, expected: Expected) -> int | None:
+    known = {normal(name) for name in (*expected.names, *LABEL_NAMES) if label_value(name) is None}
+    first_data = next((index for index, cells in enumerate(rows) if _is_data(cells, width)), len(rows))
+    named = [
+        sum(normal(cell) in known for cell in cells) * (len(cells) >= width - 1) for cells in rows[: first_data + 1]
+    ]
+    # A header may hold numbers (click,2019,2020), and a row may hold a word such as "click".
+    if first_data < len(rows) and label_value(rows[first_data][0]) is not None and not expected.layouts:
+        named[first_data] = 0
+    if max(named):
+        return max(range(len(named)), key=lambda index: (named[index], sum(map(bool, rows[index]))))
+    if rows[0] == [str(index) for index in range(width)] and width > 2:  # what pandas writes for unnamed columns
+        return 0
+    above = [index for index in range(first_data) if len(rows[index]) >= width - 1]
+    return max(above, key=lambda index: sum(map(bool, rows[index])), default=None)
+
+
+def _is_data(cells: list[str], width: int) -> bool:
+    if len(cells) < width:
+        return False
+    starts_with_label = label_value(cells[0]) is not None and cells[0].lower() != "y"
+    return starts_with_label or (any(map(_NUMBER.fullmatch, cells)) and 2 * sum(map(bool, cells)) > width)
+
+
+def _made_up_names(rows: list[list[str]], width: int, expected: Expected) -> list[str]:
+    for layout in expected.layouts:
+        if len(layout) == width:
+            return list(layout)
+    ids = [cell for cells in rows for cell in cells[-26:]]
+    if width in (39, 40) and any(ids) and all(map(_CRITEO_ID.fullmatch, ids)):
+        return CRITEO[-width:]
+    return ["label", *(f"f{index}" for index in range(1, width))]
