@@ -1,0 +1,208 @@
+"""The model's commands. Each imports what it needs when it runs, so that --help is instant."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from clickrate.errors import OptionError, needs_train_extra
+from clickrate.flags import with_flags
+from clickrate.options import (
+    Dialect,
+    EvaluationOptions,
+    Options,
+    RuntimeOptions,
+    SchemaOptions,
+    checked,
+    read_config,
+    training_options,
+)
+
+NOT_PROMOTED = 3
+Given = dict[str, Any]
+Data = Annotated[
+    list[str],
+    typer.Argument(metavar="DATA...", help="Files, folders or globs: CSV, TSV, Parquet, JSON Lines or libffm."),
+]
+Models = Annotated[Path, typer.Argument(metavar="MODELS", help="A folder of versions, or one version's folder.")]
+Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Options in TOML. Flags override it.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+app = typer.Typer(
+    help="From a click log to a running click-through-rate service.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def _scorer(models: Path, given: Given) -> Any:
+    """Takes the runtime's options out of `given`."""
+    from clickrate.hardware import allowed_cpus
+    from clickrate.scoring.scorer import Scorer
+
+    runtime = checked(
+        RuntimeOptions, {name: given.pop(name) for name in RuntimeOptions.__dataclass_fields__ if name in given}
+    )
+    return Scorer(models, **asdict(runtime), threads=allowed_cpus())
+
+
+@app.command()
+@with_flags(Options)
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="MODELS", help="The folder of versions to publish into.")],
+    given: Given,
+    valid: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Validation rows. Some are held out if left out.")
+    ] = None,
+    config: Config = None,
+    continue_from: Annotated[
+        Path | None, typer.Option("--from", metavar="MODELS", help="Continue this version on new rows.")
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Take no schema or options from the live version.")] = False,
+) -> None:
+    """Train on a click log and publish a version. Exits with 3 if that version is not made live."""
+    given = read_config(config) | given
+    checked(Options, given)
+    with needs_train_extra("train"):
+        from clickrate.training.command import train_into
+    published = train_into(out, data, given, valid or (), continue_from, fresh)
+    if published and published.live:
+        print(f"Published {published.folder}. It is live: {published.reason}.")
+    elif published:
+        typer.echo(f"Published {published.folder}. It is NOT live: {published.reason}.", err=True)
+        typer.echo(f"To make it live anyway: clickrate promote {out} {published.version}", err=True)
+        raise typer.Exit(NOT_PROMOTED)
+
+
+@app.command()
+@with_flags(SchemaOptions)
+def inspect(
+    data: Data,
+    given: Given,
+    config: Config = None,
+    write_config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Write the schema as a config to edit.")
+    ] = None,
+) -> None:
+    """Print the schema that train would use."""
+    options = training_options(read_config(config) | given)
+    with needs_train_extra("inspect"):
+        from clickrate.features.describe import schema_config
+        from clickrate.features.inspection import inspect_log
+    if write_config and write_config.exists():
+        raise OptionError(f"--write-config: {write_config} exists, and may hold your edits; choose another name")
+    schema = inspect_log(data, options)
+    if write_config:
+        write_config.write_text(schema_config(schema), encoding="utf-8")
+
+
+@app.command()
+@with_flags(RuntimeOptions, Dialect)
+def score(
+    models: Models,
+    data: Data,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A .csv or .parquet file, with a column ctr in input order.")
+    ],
+    given: Given,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="Columns to copy beside the scores.")
+    ] = None,
+) -> None:
+    """Score files."""
+    with needs_train_extra("score"):
+        from clickrate.scoring.tables import score_files
+    if out.is_dir() or not out.parent.is_dir():
+        raise OptionError(f"--out: {out} is a folder" if out.is_dir() else f"--out: there is no folder {out.parent}")
+    scorer, kept = _scorer(models, given), [name for name in ",".join(keep or ()).split(",") if name.strip()]
+    print(f"Wrote {score_files(scorer, data, out, kept, checked(Dialect, given)):,} scores to {out}.")
+
+
+@app.command()
+@with_flags(RuntimeOptions, EvaluationOptions)
+def evaluate(
+    models: Models,
+    data: Data,
+    given: Given,
+    against: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Compare with this version: its name in MODELS, or a folder.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a version on labelled files."""
+    with needs_train_extra("evaluate"):
+        from clickrate.scoring import evaluation
+    from clickrate.versions.store import Store
+
+    other = against and _scorer(Path(against) if Path(against).is_dir() else Store(models).folder(against), dict(given))
+    scorer = _scorer(models, given)
+    result = evaluation.evaluate(scorer, data, checked(EvaluationOptions, given), other or None)
+    print(json.dumps(result, indent=1) if as_json else evaluation.as_text_table(result))
+
+
+@app.command()
+def explain(
+    models: Models,
+    request: Annotated[
+        typer.FileBinaryRead, typer.Argument(metavar="REQUEST.json", help="A body for POST /predict, or - to read one.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Show how each field of a request is read, and how much it moves the score."""
+    from clickrate.scoring import explain as why
+
+    explanations = why.explain(_scorer(models, {}), request.read())
+    tables = (f"impressions[{index}]: ctr {each.ctr:.6f}\n{each}" for index, each in enumerate(explanations))
+    print(json.dumps([asdict(each) for each in explanations], indent=1) if as_json else "\n\n".join(tables))
+
+
+@app.command()
+def versions(models: Models, as_json: AsJson = False) -> None:
+    """List the versions and their validation figures."""
+    from clickrate.versions.listing import as_text_table, listing
+    from clickrate.versions.store import Store
+
+    found = listing(Store(models))
+    print(json.dumps(found, indent=1) if as_json else as_text_table(found))
+
+
+@app.command()
+def promote(
+    models: Models,
+    version: Annotated[str, typer.Argument(metavar="VERSION")],
+    share: Annotated[
+        float, typer.Option(metavar="X", help="Below 1, make it a canary with this share of the requests.")
+    ] = 1.0,
+) -> None:
+    """Make a version live, or a canary. Running servers follow."""
+    from clickrate.versions.store import Store
+
+    state = Store(models).promote(Path(version).name, share)
+    print(
+        f"{state.live} is live"
+        + (f", and {state.canary} gets {state.share:.4g} of the requests." if state.canary else ".")
+    )
+
+
+@app.command()
+def rollback(models: Models) -> None:
+    """End the canary, or else return to the version that was live before."""
+    from clickrate.versions.store import Store
+
+    print(f"{Store(models).rollback().live} is live, and is held there until the next promote.")
+
+
+@app.command()
+def prune(
+    models: Models,
+    keep: Annotated[int, typer.Option(metavar="N", help="How many of the newest to keep.")],
+) -> None:
+    """Delete old versions and what killed runs left. Never the live, previous or canary version."""
+    from clickrate.versions.store import Store
+
+    print("\n".join(f"Deleted {name}" for name in Store(models).prune(keep)) or "Nothing to delete.")

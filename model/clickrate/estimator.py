@@ -1,0 +1,120 @@
+"""A scikit-learn estimator over the trainer that `clickrate train` uses."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from clickrate.compiled import Array
+from clickrate.errors import DataError, quoted
+from clickrate.export.publish import Published, publish
+from clickrate.export.version import in_memory
+from clickrate.logs.log import Log, find_column
+from clickrate.logs.tables import columns_of
+from clickrate.options import Options, training_options
+from clickrate.scoring.network import sigmoid
+from clickrate.scoring.scorer import Model
+from clickrate.training.machine import training_machine
+from clickrate.training.pipeline import Job
+
+
+def indexed_table(Xi: Any, Xv: Any) -> pa.Table:
+    """dnn_ctr's arrays as one table, which scikit-learn can split. Field n is `fn`, holding {index: value}."""
+    indices, values = (np.asarray(array).reshape(len(array), -1) for array in (Xi, Xv))
+    if indices.shape != values.shape:
+        raise DataError(f"Xi has shape {indices.shape} and Xv {values.shape}; each index needs one value")
+    bounds = pa.array(np.arange(len(indices) + 1, dtype=np.int32))
+    members = (
+        pa.StructArray.from_arrays([ids, weights.astype(np.float64)], ["id", "weight"])
+        for ids, weights in zip(indices.T, values.T, strict=True)
+    )
+    return pa.table({f"f{index}": pa.ListArray.from_arrays(bounds, each) for index, each in enumerate(members, 1)})
+
+
+def _table(X: Any) -> Any:
+    return indexed_table(*X) if isinstance(X, tuple) and len(X) == 2 and np.ndim(X[0]) >= 2 else X
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[misc]
+    """Takes every option of `clickrate train`, with _ for -.
+
+    X is a pandas, Polars or Arrow table of raw values, a list of dicts, a two-dimensional array, or dnn_ctr's
+    (Xi, Xv). `metric` may also be a function of (labels, probabilities); see `greater_is_better`.
+    """
+
+    verbose: bool = False
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, valid: Any = None) -> Self:
+        """Without y the label is a column of X. `valid` is (X, y), or a table with that column."""
+        options, columns = training_options(self.get_params(deep=False), naming=str), columns_of(_table(X))
+        self.n_features_in_ = len(columns)
+        self.classes_ = np.array([0, 1]) if y is None else np.unique(column_or_1d(y))
+        if len(self.classes_) != 2 or self.classes_[1] != self.classes_[1]:
+            raise DataError(f"y should hold two classes, and holds {quoted(self.classes_.tolist())}")
+        if y is not None:
+            options = replace(options, label=options.label or _unused_name("label", columns))
+        if sample_weight is not None:
+            options = replace(options, weight=options.weight or _unused_name("sample_weight", columns))
+            columns[str(options.weight)] = np.asarray(sample_weight, np.float64)
+        valid_X, valid_y = valid if isinstance(valid, tuple) else (valid, None)
+        with training_machine(options) as machine:
+            job = Job(self._log(columns, y, options.label, options), options)
+            valid_log = (
+                None if valid is None else self._log(columns_of(_table(valid_X)), valid_y, job.schema.label, options)
+            )
+            self.trained_ = job.train(valid_log, machine)
+        self.schema_, self.validation_ = job.schema, self.trained_.record.validation
+        self.__dict__.pop("_model", None)
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Logits."""
+        check_is_fitted(self, "trained_")
+        batches = self._model.read_table(_table(X), dialect=self.trained_.options)
+        return np.concatenate([np.empty(0), *map(self._model.logits, batches)])
+
+    def predict_proba(self, X: Any) -> Array:
+        """(rows, 2). The second column is the ctr that the saved version serves."""
+        ctr = sigmoid(self.decision_function(X))
+        return np.stack([1 - ctr, ctr], 1)
+
+    def predict(self, X: Any) -> Array:
+        clicked = self.decision_function(X) > 0
+        classes: Array = self.classes_[clicked.astype(int)]
+        return classes
+
+    def save(self, models: str | Path) -> Published:
+        """Publish a version into a MODELS folder. It goes live on the same terms as with `clickrate train`."""
+        check_is_fitted(self, "trained_")
+        return publish(self.trained_, Path(models))
+
+    @cached_property
+    def _model(self) -> Model:
+        return in_memory(self.trained_)
+
+    def _log(self, columns: dict[str, Any], y: Any, label: str | None, options: Options) -> Log:
+        if y is not None:
+            y = column_or_1d(y)
+            if not np.isin(y, self.classes_).all():
+                raise DataError(f"the validation labels hold classes other than {quoted(self.classes_.tolist())}")
+            columns = columns | {str(label): (y == self.classes_[1]).astype(np.uint8)}
+        return Log.of(columns, options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_model"}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+def _unused_name(name: str, columns: dict[str, Any]) -> str:
+    return _unused_name(f"{name}_", columns) if find_column(name, list(columns)) else name

@@ -1,0 +1,1 @@
+"""From a trained model to the files of a version, each checked against torch."""

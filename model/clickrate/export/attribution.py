@@ -1,0 +1,39 @@
+"""Which fields, and which pairs of fields, a model leans on. Works for any product layer."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clickrate.compiled import Array
+from clickrate.features.encoder import Encoded
+from clickrate.nn.pnn import WholeModel
+from clickrate.training.weights import as_tensors
+
+
+def attribution(model: WholeModel, encoded: Encoded) -> tuple[Array, Array]:
+    """Give each slot in turn another row's embedding.
+
+    Its importance (F,) is how far the logit then moves, on average. A pair's strength (F, F) is how far that swap
+    changes what swapping the other slot would do, to first order.
+    """
+    fields = model.fields(*as_tensors(encoded))
+    change = fields.roll(1, 0) - fields
+
+    def logits_and_effects(inputs: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.enable_grad():
+            logits = model.pnn.from_fields(inputs.requires_grad_())
+            (gradient,) = torch.autograd.grad(logits.sum(), inputs)
+        return logits.detach(), (gradient * change).sum(2)
+
+    logits, effects = logits_and_effects(fields.clone())
+    importance, pairs = np.zeros(fields.shape[1]), np.zeros((fields.shape[1],) * 2)
+    for slot in range(fields.shape[1]):
+        swapped = fields.clone()
+        swapped[:, slot] += change[:, slot]
+        new_logits, new_effects = logits_and_effects(swapped)
+        importance[slot], pairs[slot] = (
+            (new_logits - logits).abs().mean(),
+            (new_effects - effects).abs().mean(0).numpy(),
+        )
+    np.fill_diagonal(pairs, 0)
+    return importance, (pairs + pairs.T) / 2

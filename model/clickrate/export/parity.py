@@ -1,0 +1,72 @@
+"""Nothing is published unless every graph gives torch's logits on real held-out rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from clickrate.compiled import Array
+from clickrate.errors import TrainingError
+from clickrate.export.to_onnx import WHOLE_INPUTS
+from clickrate.features.cells import Cells
+from clickrate.features.encoder import Encoded, Encoder
+from clickrate.nn.pnn import WholeModel
+from clickrate.scoring.runtimes import Runtime, load_torchscript, onnx_session, open_network
+from clickrate.training.weights import as_tensors
+from clickrate.versions.files import TORCHSCRIPT, WHOLE_GRAPH
+from clickrate.versions.manifest import AGREEMENT, Layout
+
+BATCH_SIZES = (1, 2, 7, 4096)
+
+
+@torch.no_grad()
+def torch_logits(model: torch.nn.Module, encoded: Encoded) -> Array:
+    logits: Array = model(*as_tensors(encoded)).numpy()
+    return logits
+
+
+def check_parity(model: WholeModel, folder: Path, layout: Layout, cells: Cells, context_fields: int) -> None:
+    """Reads the files back from `folder`, as a server would."""
+    encoder = Encoder.load(folder)
+    batches = [encoder.encode(batch) for batch in _batches(cells, context_fields if layout.context_slots else 0)]
+    expected = [torch_logits(model, encoded) for encoded in batches]
+    for name, path in _exported(folder, layout, encoder):
+        for encoded, logits in zip(batches, expected, strict=True):
+            error = abs(path(encoded) - logits).max()
+            if not error <= AGREEMENT:
+                raise TrainingError(
+                    f"{name} disagrees with torch on a batch of {len(logits)}: a logit is off by {error:.2g}, and "
+                    f"the largest is {abs(logits).max():.3g}. Nothing was published; if that is large, "
+                    "lower --learning-rate"
+                )
+
+
+def _batches(cells: Cells, context_fields: int) -> Iterator[Cells]:
+    for size in BATCH_SIZES:
+        rows = (size + np.arange(size)) % len(cells.words)
+        yield cells.take(rows)
+        if context_fields:
+            ranking = cells.take(rows)
+            ranking.words[:, :context_fields] = ranking.words[0, :context_fields]
+            yield ranking
+
+
+def _exported(folder: Path, layout: Layout, encoder: Encoder) -> Iterator[tuple[str, Callable[[Encoded], Array]]]:
+    on_cpu = Runtime(device="cpu", threads=torch.get_num_threads())
+    session = onnx_session(folder / WHOLE_GRAPH, on_cpu)
+    names = WHOLE_INPUTS[: len(session.get_inputs())]
+    yield WHOLE_GRAPH, lambda encoded: session.run(None, dict(zip(names, encoded.arrays, strict=False)))[0]
+    runtimes = [on_cpu]
+    if (folder / TORCHSCRIPT).exists():
+        script = load_torchscript(folder)
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            yield TORCHSCRIPT, lambda encoded: torch_logits(script, encoded)
+        script = None
+        runtimes.append(Runtime("torchscript", "cpu", threads=on_cpu.threads))
+    for runtime in runtimes:
+        network = open_network(folder, layout, encoder.list_slots, runtime)
+        yield f"the {runtime.backend} backend", network.logits
+        if network.folded:  # also at the sizes for which serving would not choose it
+            yield f"the {runtime.backend} backend's fold", replace(network, fold_from_rows=1).logits

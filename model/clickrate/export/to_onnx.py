@@ -1,0 +1,79 @@
+"""ONNX files."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from clickrate.export.graphs import Folded, General
+from clickrate.nn.pnn import WholeModel
+from clickrate.versions.files import EMBEDDINGS, WHOLE_GRAPH
+
+WHOLE_INPUTS = ["ids", "values", "bags", "members", "weights", "owners"]
+_EXAMPLE_ROWS = 5  # 0 or 1 would freeze the batch size
+_ANY_LENGTH = {0: torch.export.Dim.DYNAMIC}
+
+
+def _export(module: nn.Module, example: tuple[Tensor, ...], names: list[str], shapes: list[Any]) -> onnx.ModelProto:
+    noisy = logging.getLogger("torch.onnx")
+    level = noisy.level
+    noisy.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module.eval(),
+                example,
+                input_names=names,
+                output_names=["logit"],
+                dynamic_shapes=tuple(shapes),
+                verbose=False,
+            )
+    finally:
+        noisy.setLevel(level)
+    assert program
+    model: onnx.ModelProto = program.model_proto
+    for node in model.graph.node:  # stack traces, with the trainer's paths
+        del node.metadata_props[:]
+    return model
+
+
+def served_graph(module: General | Folded) -> onnx.ModelProto:
+    example = module.example(_EXAMPLE_ROWS)
+    shapes = [_ANY_LENGTH if len(each) > 1 else None for each in example]
+    model = _export(module, example, ["items", "context"][: len(example)], shapes)
+    if isinstance(module, General) and len(example) == 2:
+        # Gemm broadcasts one context row as readily as many, which torch's shape rules cannot say.
+        model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "context_rows"
+        del model.graph.value_info[:]
+    return model
+
+
+def whole_example(model: WholeModel) -> tuple[Tensor, ...]:
+    slots, lists = model.pnn.embedding.directions.shape[1], len(model.pnn.embedding.list_slots)
+    ids, bags, members = (
+        torch.zeros(shape, dtype=torch.int32) for shape in ((_EXAMPLE_ROWS, slots), (_EXAMPLE_ROWS, lists), 3)
+    )
+    return ids, torch.zeros(_EXAMPLE_ROWS, 2, slots), bags, members, torch.zeros(3), members.clone()
+
+
+def write_whole_graph(model: WholeModel, folder: Path) -> None:
+    """Its table is the saved one, in place: one copy on disk, and no 2 GiB limit."""
+    stand_in = WholeModel(torch.arange(7.0 * model.table.shape[1]).reshape(7, -1), model.pnn)
+    has_lists = model.pnn.embedding.has_lists
+    shapes = [_ANY_LENGTH, _ANY_LENGTH, *[_ANY_LENGTH if has_lists else None] * 4]
+    graph = _export(stand_in, whole_example(model), WHOLE_INPUTS, shapes)
+    if not has_lists:
+        del graph.graph.input[2:]
+    (table,) = (tensor for tensor in graph.graph.initializer if tensor.name == "table")
+    saved = np.load(folder / EMBEDDINGS, mmap_mode="r")
+    table.ClearField("raw_data")
+    table.dims[0], table.data_location = len(saved), onnx.TensorProto.EXTERNAL
+    for key, value in {"location": EMBEDDINGS, "offset": saved.offset, "length": saved.nbytes}.items():
+        table.external_data.add(key=key, value=str(value))
+    del graph.graph.value_info[:]
+    (folder / WHOLE_GRAPH).write_bytes(graph.SerializeToString())

@@ -1,0 +1,35 @@
+"""The TorchScript file: called, it is the whole model; its `general` and `folded` modules are what serving runs."""
+
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from clickrate.export.graphs import Folded, General
+from clickrate.export.to_onnx import whole_example
+from clickrate.nn.pnn import WholeModel
+from clickrate.versions.files import TORCHSCRIPT
+
+
+class Bundle(nn.Module):
+    def __init__(self, whole: nn.Module, served: dict[str, nn.Module]) -> None:
+        super().__init__()
+        self.whole = whole
+        for name, module in served.items():
+            self.add_module(name, module)
+
+    def forward(
+        self, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor
+    ) -> Tensor:
+        logits: Tensor = self.whole(ids, values, bags, members, weights, owners)
+        return logits
+
+
+def write_torchscript(model: WholeModel, served: dict[str, General | Folded], folder: Path) -> None:
+    with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+        graphs = {
+            name: torch.jit.trace(module, module.example(5), check_trace=False) for name, module in served.items()
+        }
+        whole = torch.jit.trace(model, whole_example(model), check_trace=False)
+        torch.jit.trace(Bundle(whole, graphs), whole_example(model), check_trace=False).save(str(folder / TORCHSCRIPT))

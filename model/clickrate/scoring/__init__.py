@@ -1,0 +1,1 @@
+"""Raw impressions to click probabilities. No torch, but for the TorchScript backend."""

@@ -1,0 +1,166 @@
+"""JSON requests to cells, through msgspec structs made from the schema."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple
+
+from clickrate.errors import RequestError
+from clickrate.features.cells import Cells, Rules, as_bytes, complaint
+from clickrate.features.packed import ABSENT, read_packed
+from clickrate.features.schema import Schema
+from clickrate.scoring.limits import check_shape, too_many_impressions, worth_scanning
+from clickrate.scoring.refusals import DECODE_ERRORS, refusal
+
+_SCALAR: Any = int | float | str | bool | None
+_SKIPPED: Any = _SCALAR
+for _ in range(3):
+    _SKIPPED = _SCALAR | list[_SKIPPED] | dict[str, _SKIPPED]
+_NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')  # msgspec has no struct field for such a name
+_FEW_ROWS_BYTES = 2048
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Request(NamedTuple):
+    packed: bytes  # see features/packed.py
+    rows: int
+    context: tuple[Any, ...] | None
+    had_unknown_fields: bool = False
+
+
+class _Loose(msgspec.Struct, forbid_unknown_fields=True):
+    impressions: list[dict[str, msgspec.Raw]]
+    context: dict[str, msgspec.Raw] | None = None
+    key: str | int | None = None
+
+
+class RequestReader:
+    def __init__(
+        self,
+        schema: Schema,
+        also_accepted: Iterable[str] = (),
+        allow_unknown: bool = False,
+        max_impressions: int = sys.maxsize,
+    ) -> None:
+        self.schema, self.rules = schema, Rules(schema.fields)
+        self.allow_unknown, self.max_impressions = allow_unknown, max_impressions
+        self.names = list(dict.fromkeys([*schema.names, *schema.unused, *also_accepted]))
+        self.columns = {name: column for column, name in enumerate(self.names)}
+        self._aliases = {name: f"\ufdd0{index}" for index, name in enumerate(self.names) if _NEEDS_ESCAPES.search(name)}
+        self._strict = self._decoder(0, strict=True)
+        # Impressions that leave the context's fields to the context decode into smaller structs.
+        self._narrow = self._decoder(schema.context_fields, strict=True) if schema.context_fields else None
+        self._lenient = self._decoder(0, strict=False) if allow_unknown else None
+
+    def _decoder(self, first_field: int, strict: bool) -> Any:
+        # Where a category is an untyped value, a fraction reaches the hook as text, and never becomes a float.
+        types = [_SCALAR if field.kind in ("numeric", "timestamp") else Any for field in self.schema.fields]
+        types += [_SKIPPED] * (len(self.names) - len(types))
+        fields = [
+            (f"f{index}", kind, msgspec.field(default=ABSENT, name=self._aliases.get(name, name)))
+            for index, (name, kind) in enumerate(zip(self.names, types, strict=True))
+        ]
+        context: Any = msgspec.defstruct("Context", fields, forbid_unknown_fields=strict, gc=False)
+        row: Any = msgspec.defstruct("Impression", fields[first_field:], forbid_unknown_fields=strict, gc=False)
+        parts: list[Any] = [
+            ("impressions", list[row]),
+            ("context", context | None, None),
+            ("key", str | int | None, None),
+        ]
+        return msgspec.json.Decoder(
+            msgspec.defstruct("Body", parts, forbid_unknown_fields=True, gc=False), float_hook=Decimal
+        ).decode
+
+    def parse(self, body: bytes) -> Request:
+        if worth_scanning(body, self.max_impressions):
+            check_shape(body, self.max_impressions)
+        try:
+            decoded, had_unknown_fields = self._decode(self._aliased(body) if self._aliases else body)
+        except DECODE_ERRORS as error:
+            check_shape(body, self.max_impressions)
+            raise refusal(error, body, self.schema, self.names, self._aliases) from None
+        context = decoded.context and astuple(decoded.context)
+        return self.pack(context, list(map(astuple, decoded.impressions)), had_unknown_fields)
+
+    def _decode(self, body: bytes) -> tuple[Any, bool]:
+        if self._narrow and len(body) > _FEW_ROWS_BYTES:
+            try:
+                return self._narrow(body), False
+            except msgspec.ValidationError:
+                pass
+        try:
+            return self._strict(body), False
+        except msgspec.ValidationError:
+            if self._lenient is None:
+                raise
+            return self._lenient(body), True
+
+    def _aliased(self, body: bytes) -> bytes:
+        loose = msgspec.json.decode(body, type=_Loose)
+        for row in filter(None, [loose.context, *loose.impressions]):
+            for name in row.keys() & self._aliases:
+                row[self._aliases[name]] = row.pop(name)
+        return msgspec.json.encode(loose)
+
+    def pack(self, context: tuple[Any, ...] | None, rows: list[Any], had_unknown_fields: bool = False) -> Request:
+        """Each row holds a value for each of `names`, or for each after the context fields."""
+        if len(rows) > self.max_impressions:
+            raise too_many_impressions(self.max_impressions)
+        try:
+            packed = _pack([context, *rows])
+        except OverflowError:
+            packed = _pack(_long_integers_as_text([context, *rows]))
+        return Request(packed, len(rows), context, had_unknown_fields)
+
+    def cells(self, requests: Sequence[Request]) -> Cells:
+        """The rows of all the requests, in order. An error names an impression by its place in its own request."""
+        data = as_bytes(b"".join([request.packed for request in requests]))
+        words = np.empty((sum([request.rows for request in requests]) + 1, len(self.rules.table)), np.uint64)
+        heap = self.rules.new_heap(len(data))
+        index, column = read_packed(data, len(self.names), self.rules.table, self.rules.missing_words, words, heap)
+        if column < 0:
+            return Cells(words[:-1], heap)
+        if len(requests) > 1:
+            raise RequestError("one of these requests holds an unreadable value")
+        field, value = (
+            self.schema.fields[column],
+            msgspec.msgpack.decode(requests[0].packed)[index][column - len(self.names)],
+        )
+        where = f"impressions[{index - 1}]" if index else "context"
+        raise RequestError(f"{where}.{field.name}: {complaint(field, value)}")
+
+
+def _long_integers_as_text(value: Any) -> Any:
+    """MessagePack stops at 64 bits."""
+    if isinstance(value, list | tuple):
+        return [_long_integers_as_text(each) for each in value]
+    if isinstance(value, dict):
+        return {key: _long_integers_as_text(each) for key, each in value.items()}
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return list(value)
+    if isinstance(value, np.floating):
+        return float(str(value))  # a float32 keeps its shortest spelling
+    if isinstance(value, np.bool_ | np.integer | np.str_):
+        return value.item()
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, np.datetime64) or hasattr(value, "isoformat"):
+        return str(value)
+    raise TypeError(f"a {type(value).__name__} is not a value that a field can hold")
+
+
+def request_body(impressions: Any, context: Any = None) -> bytes:
+    """Python values take the very path that HTTP requests do."""
+    try:
+        return msgspec.json.encode({"context": context, "impressions": impressions}, enc_hook=_as_json)
+    except (TypeError, UnicodeError) as error:
+        raise RequestError(str(error)) from None

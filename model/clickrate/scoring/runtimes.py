@@ -1,0 +1,129 @@
+"""Open a version's graphs in ONNX Runtime or TorchScript, on the device that was asked for and no other."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from clickrate.compiled import Array
+from clickrate.errors import OptionError, VersionError, needs_train_extra
+from clickrate.hardware import count_gpus
+from clickrate.options import Backend, Device, Precision
+from clickrate.scoring.inputs import Embedder
+from clickrate.scoring.network import Graph, Network
+from clickrate.versions import files
+from clickrate.versions.manifest import Layout
+
+CPU_ROWS, GPU_ROWS = 128, 4096
+_CUDA = "CUDAExecutionProvider"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    backend: Backend = "onnx"
+    device: Device = "auto"
+    precision: Precision = "fp32"
+    threads: int = 1
+    gpu: int = 0
+
+    def settled(self) -> "Runtime":
+        """With `auto` decided. Refuses what cannot run here, whatever the model."""
+        if self.precision == "int8" and (self.backend != "onnx" or self.device == "cuda"):
+            raise OptionError("int8 runs on the onnx backend and the CPU")
+        lack = None if self.device == "cpu" or self.precision == "int8" else self._why_no_gpu()
+        if self.backend == "torchscript":
+            _torch()
+        if lack and self.device == "cuda":
+            raise OptionError(f"device cuda cannot run here: {lack}")
+        device: Device = "cpu" if lack or self.device == "cpu" or self.precision == "int8" else "cuda"
+        return Runtime(self.backend, device, self.precision, self.threads, self.gpu)
+
+    def _why_no_gpu(self) -> str | None:
+        if self.backend == "torchscript":
+            return None if _torch().cuda.is_available() else f"torch {_torch().__version__} finds no GPU"
+        if _CUDA not in ort.get_available_providers():
+            return "this ONNX Runtime has no CUDA provider; install onnxruntime-gpu in place of onnxruntime"
+        return None if count_gpus() else "the NVIDIA driver finds no GPU"
+
+
+def open_network(folder: Path, layout: Layout, list_slots: Array, runtime: Runtime) -> Network:
+    """`runtime` is settled."""
+    embedder = Embedder(
+        files.map_array(folder / files.EMBEDDINGS), np.load(folder / files.VECTORS), list_slots, layout.pairs
+    )
+    if runtime.backend == "torchscript":
+        general, folded = _torchscript_graphs(folder, runtime)
+    elif runtime.precision == "int8":
+        if not (folder / files.INT8_GRAPH).exists():
+            raise VersionError(f"{folder} has no int8 graph; train with --int8")
+        general, folded = _onnx_graph(folder / files.INT8_GRAPH, runtime), None
+    else:
+        general = _onnx_graph(folder / files.GENERAL_GRAPH, runtime)
+        folded = _onnx_graph(folder / files.FOLDED_GRAPH, runtime) if layout.context_slots else None
+    return Network(embedder, layout.context_slots, general, folded, GPU_ROWS if runtime.device == "cuda" else CPU_ROWS)
+
+
+def onnx_session(path: Path, runtime: Runtime) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = runtime.threads  # its default ignores cgroup quotas
+    options.enable_mem_pattern = False  # it would keep a plan for every batch size that it meets
+    options.log_severity_level = 3
+    if runtime.device != "cuda":
+        return ort.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=0)
+    ort.preload_dlls()  # CUDA and cuDNN, where pip installed them
+    provider = (_CUDA, {"device_id": runtime.gpu, "use_tf32": 0})  # TF32 moves scores by about 1e-3
+    session = ort.InferenceSession(path, options, [provider], enable_fallback=0)
+    if session.get_providers()[0] != _CUDA:
+        raise OptionError("device cuda cannot run here: ONNX Runtime could not load its CUDA provider")
+    return session
+
+
+def _onnx_graph(path: Path, runtime: Runtime) -> Graph:
+    run, outputs = onnx_session(path, runtime).run, ["logit"]
+
+    def graph(items: Array, context: Array | None = None) -> Array:
+        logits: Array = run(outputs, {"items": items} if context is None else {"items": items, "context": context})[0]
+        return logits
+
+    return graph
+
+
+def _torch() -> Any:
+    with needs_train_extra("the torchscript backend"):
+        import torch
+    return torch
+
+
+def torch_graph(module: Any, device: str = "cpu") -> Graph:
+    torch = _torch()
+
+    def graph(*inputs: Array) -> Array:
+        # The optimiser would profile and recompile for each new batch size.
+        with torch.inference_mode(), torch.jit.optimized_execution(False):
+            logits: Array = module(*(torch.from_numpy(array).to(device) for array in inputs)).cpu().numpy()
+        return logits
+
+    return graph
+
+
+def load_torchscript(folder: Path) -> Any:
+    if not (folder / files.TORCHSCRIPT).exists():
+        raise VersionError(
+            f"{folder} was published without TorchScript, which its Python could not make; use the onnx backend"
+        )
+    with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+        return _torch().jit.load(folder / files.TORCHSCRIPT, "cpu")
+
+
+def _torchscript_graphs(folder: Path, runtime: Runtime) -> tuple[Graph, Graph | None]:
+    torch, device = _torch(), f"cuda:{runtime.gpu}" if runtime.device == "cuda" else "cpu"
+    torch.set_num_threads(runtime.threads)
+    module = load_torchscript(folder)
+    module.whole.table = torch.empty(0)  # the mapped copy serves, and workers share it
+    module.to(device)
+    return torch_graph(module.general, device), torch_graph(module.folded, device) if hasattr(
+        module, "folded"
+    ) else None

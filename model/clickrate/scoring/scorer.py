@@ -1,0 +1,101 @@
+"""A loaded version: its encoder and its network."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clickrate.compiled import Array
+from clickrate.errors import ClickrateError, VersionError, needs_train_extra
+from clickrate.features.cells import Cells
+from clickrate.features.encoder import Encoder
+from clickrate.features.schema import Schema
+from clickrate.options import Backend, Device, Dialect, Precision, checked
+from clickrate.scoring.network import FOLD_FROM_ROWS, Network, sigmoid
+from clickrate.scoring.requests import RequestReader, request_body
+from clickrate.scoring.runtimes import Runtime, open_network
+from clickrate.versions.manifest import AGREEMENT, read_manifest
+from clickrate.versions.store import Store
+
+_ENCODED_AT_ONCE = 2048
+_INT8_AGREEMENT = 0.02  # another CPU may round an activation to the next of its 256 levels
+
+
+class Model:
+    """Everything between raw values and a score, wherever its parts came from."""
+
+    def __init__(self, schema: Schema, encoder: Encoder, network: Network, reader: RequestReader | None = None) -> None:
+        self.schema, self.encoder, self.network = schema, encoder, network
+        self.reader = reader or RequestReader(schema)
+
+    def predict(self, impressions: Any, context: Mapping[str, Any] | None = None) -> Array:
+        """The click probability of each impression, as float64.
+
+        `impressions` is a list of dicts, read as POST /predict reads them, or a pandas, Polars or Arrow table,
+        read as `clickrate score` reads a file. `context` holds the fields that they share.
+        """
+        if isinstance(impressions, list | tuple):
+            return sigmoid(self.logits(self.read(impressions, context)))
+        return sigmoid(np.concatenate([np.empty(0), *map(self.logits, self.read_table(impressions, context))]))
+
+    def read(self, impressions: Sequence[Mapping[str, Any]], context: Mapping[str, Any] | None = None) -> Cells:
+        return self.reader.cells([self.reader.parse(request_body(impressions, context))])
+
+    def read_table(
+        self, table: Any, context: Mapping[str, Any] | None = None, dialect: Dialect | None = None
+    ) -> Iterator[Cells]:
+        with needs_train_extra("scoring a table"):
+            from clickrate.scoring.tables import table_cells
+        return table_cells(self, table, context or {}, dialect or Dialect())
+
+    def logits(self, cells: Cells, tally: Array | None = None) -> Array:
+        rows = len(cells.words)
+        if rows <= _ENCODED_AT_ONCE:
+            return self.network.logits(self.encoder.encode(cells, tally))
+        parts = (cells.take(slice(start, start + _ENCODED_AT_ONCE)) for start in range(0, rows, _ENCODED_AT_ONCE))
+        return np.concatenate([self.logits(part, tally) for part in parts])
+
+
+class Scorer(Model):
+    """The live version of a MODELS folder, or one version's own folder, checked and warmed up."""
+
+    def __init__(
+        self,
+        models: str | Path,
+        backend: Backend = "onnx",
+        device: Device = "auto",
+        precision: Precision = "fp32",
+        threads: int = 1,
+        gpu: int = 0,
+    ) -> None:
+        self._asked = checked(Runtime, asdict(Runtime(backend, device, precision, threads, gpu)), naming=str)
+        self.runtime = self._asked.settled()
+        self.folder = Store(Path(models)).live_folder().resolve()
+        self.manifest = read_manifest(self.folder)
+        self.manifest.verify_files(self.folder)
+        self.version, schema = self.manifest.version, self.manifest.fields
+        try:
+            encoder = Encoder.load(self.folder)
+            network = open_network(self.folder, self.manifest.layout, encoder.list_slots, self.runtime)
+            super().__init__(schema, encoder, network, RequestReader(schema, Store(self.folder.parent).columns()))
+            self._check_samples()
+        except ClickrateError:
+            raise
+        except Exception as error:  # ONNX Runtime's and torch's own classes share no base
+            raise VersionError(f"{self.folder} cannot be loaded: {error}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By path: the process that unpickles it maps the same version's files."""
+        return Scorer, (self.folder, *asdict(self._asked).values())
+
+    def _check_samples(self) -> None:
+        samples, int8 = self.manifest.samples, self.runtime.precision == "int8" and self.manifest.int8
+        expected, bound = (int8.sample_logits, _INT8_AGREEMENT) if int8 else (self.manifest.sample_logits, AGREEMENT)
+        mixed, ranked = self.logits(self.read(samples)), self.logits(self.read([{}] * FOLD_FROM_ROWS, samples[0]))
+        error = max(abs(mixed - expected).max(), abs(ranked - expected[0]).max())
+        if not error <= bound:
+            raise VersionError(
+                f"{self.folder} does not give the scores that it was published with: a logit is off by {error:.2g}"
+            )

@@ -1,0 +1,53 @@
+"""A slope and a shift for the logit, fitted on held-out rows and shrunk toward no change."""
+
+import numpy as np
+
+from clickrate.compiled import Array
+from clickrate.scoring.network import sigmoid
+
+# How far a trained model is expected to be off, before any held-out click is seen.
+_SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.2
+_NEWTON_STEPS = 12
+
+
+def calibrate(logits: Array, labels: Array, weights: Array) -> tuple[float, float]:
+    """(slope, shift)"""
+    weights = weights.astype(np.float64)
+    scores = sigmoid(logits)
+    # The noise of a weighted sum of clicks, in the units in which `weights` count as rows.
+    spread = scores * (1 - scores) + 1e-12
+    weights *= (weights @ spread) / (weights**2 @ spread)
+    slope = _slope(logits.astype(np.float64), labels, weights)
+
+    observed = (weights @ labels + 0.5) / (weights.sum() + 1)
+    wanted, noise = shift_to_mean(logits, weights, observed), 1 / (weights @ spread)
+    # The model's own mean rests on all the training rows. It moves only for a gap that chance does not explain.
+    trusted = max(0.0, 1 - 2 * noise / max(wanted**2, 1e-12)) * _SHIFT_SPREAD**2 / (_SHIFT_SPREAD**2 + noise)
+    mean = float(np.average(sigmoid(logits + trusted * wanted), weights=weights))
+    return slope, shift_to_mean(slope * logits, weights, mean)
+
+
+def _slope(logits: Array, labels: Array, weights: Array) -> float:
+    centred = np.stack([logits - np.average(logits, weights=weights), np.ones(len(logits))])
+    change, precision = np.zeros(2), np.diag([_SLOPE_SPREAD**-2, _SHIFT_SPREAD**-2])
+    for _ in range(_NEWTON_STEPS):
+        scores = sigmoid(logits + change @ centred)
+        gradient = centred @ (weights * (scores - labels)) + precision @ change
+        curvature = (centred * (weights * scores * (1 - scores))) @ centred.T + precision
+        change -= (step := np.linalg.solve(curvature, gradient).clip(-0.25, 0.25))
+        if abs(step).max() < 1e-6:
+            break
+    return max(1 + float(change[0]), 0.05)  # never turn the ranking over
+
+
+def shift_to_mean(logits: Array, weights: Array, mean: float) -> float:
+    """What to add to the logits for the mean score to be `mean`."""
+    shift = 0.0
+    for _ in range(4 * _NEWTON_STEPS):
+        scores = sigmoid(logits + shift)
+        gap = np.average(scores, weights=weights) - mean
+        step = float(np.clip(gap / (np.average(scores * (1 - scores), weights=weights) + 1e-300), -1, 1))
+        shift -= step
+        if abs(step) < 1e-6:
+            break
+    return shift

@@ -1,0 +1,92 @@
+"""Which rows a version learned from, as hashes of their fields, so that it is never judged on one of them."""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from clickrate.compiled import Array, as_int, kernel
+from clickrate.features.cells import MISSING, Cells
+from clickrate.features.schema import Schema
+from clickrate.features.spelling import mix, salted
+from clickrate.versions.files import LEDGER
+
+_MAX_HASHES = 2_000_000
+
+
+@kernel
+def _hash_rows(words: Array, heap: Array, salts: Array, is_list: Array, hashes: Array) -> None:
+    for row in range(len(words)):
+        for column in range(len(salts)):
+            cell = words[row, column]
+            if is_list[column] and cell != MISSING:
+                start, cell = as_int(cell), np.uint64(0)
+                for at in range(start + 1, start + 1 + 2 * as_int(heap[start])):
+                    cell = mix(cell ^ heap[at])
+            hashes[row] += salted(cell, salts[column])
+
+
+def row_hashes(schema: Schema, cells: Cells) -> Array:
+    """The label stays out: choosing rows by it would bias what is measured on them."""
+    salts = np.array([zlib.crc32(name.encode()) for name in schema.names])
+    hashes = np.zeros(len(cells.words), np.uint64)
+    _hash_rows(cells.words, cells.heap, salts, np.array([each.kind == "multi" for each in schema.fields]), hashes)
+    return hashes
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Of a long log it keeps a sample: the hashes up to `limit`."""
+
+    learned: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # sorted
+    limit: Array = field(default_factory=lambda: np.array(2**64 - 1, np.uint64))
+    # Where most rows have twins, a hash names a kind of row and not a row, and no one label can be memorised.
+    repetitive: Array = field(default_factory=lambda: np.array(False))
+    # Held-out rows that were learned from after measuring, with the logits that they got before that.
+    measured: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # sorted
+    measured_logits: Array = field(default_factory=lambda: np.empty(0, np.float32))
+
+    def adding(self, hashes: Iterable[Array], rows: int) -> "Ledger":
+        limit = np.minimum(self.limit, np.uint64((2**64 - 1) * _MAX_HASHES // max(rows, _MAX_HASHES)))
+        distinct, counts = np.unique(np.concatenate([chunk[chunk <= limit] for chunk in hashes]), return_counts=True)
+        learned = np.sort(np.concatenate([self.learned[self.learned <= limit], distinct]))
+        learned = learned[:_MAX_HASHES]
+        return Ledger(
+            learned,
+            np.asarray(learned[-1] if len(learned) == _MAX_HASHES else limit),
+            np.array(2 * (counts == 1).sum() < counts.sum()),
+        )
+
+    def after_refit(self, hashes: Array, logits: Array) -> "Ledger":
+        fair, grown = self.surely_unseen(hashes), self.adding([hashes], len(hashes))
+        order = np.argsort(hashes[fair])
+        return Ledger(grown.learned, grown.limit, self.repetitive, hashes[fair][order], logits[fair][order])
+
+    def surely_unseen(self, hashes: Array) -> Array:
+        """Rows outside the sample count as unseen only if the sample shows no overlap at all."""
+        seen = (_places(self.learned, hashes) >= 0) & ~self.repetitive
+        unseen: Array = ~seen & ((hashes <= self.limit) | ~seen.any())
+        return unseen
+
+    def logits_before_learning(self, hashes: Array) -> Array:
+        """NaN for a row that was not measured."""
+        logits: Array = np.append(self.measured_logits, np.float32("nan"))[_places(self.measured, hashes)]
+        return logits
+
+    def save(self, folder: Path) -> None:
+        np.savez(folder / LEDGER, **vars(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Ledger":
+        with np.load(folder / LEDGER) as arrays:
+            return cls(**arrays)
+
+
+def _places(ranked: Array, hashes: Array) -> Array:
+    """-1 where absent."""
+    if not len(ranked):
+        return np.full(len(hashes), -1)
+    places = ranked.searchsorted(hashes).clip(max=len(ranked) - 1)
+    return np.where(ranked[places] == hashes, places, -1)

@@ -1,0 +1,75 @@
+"""The hardware of a run: device, threads, precision, and the other processes under torchrun."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from clickrate.errors import OptionError
+from clickrate.hardware import allowed_cpus
+from clickrate.options import Options
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def has_bfloat16(self) -> bool:
+        if self.device.type == "cuda":
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        capabilities = torch.cpu.get_capabilities()
+        return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+    def share(self, rows: int) -> slice:
+        return slice(self.rank * rows // self.processes, (self.rank + 1) * rows // self.processes)
+
+    def synchronised(self, model: nn.Module) -> nn.Module:
+        return nn.parallel.DistributedDataParallel(model) if self.processes > 1 else model
+
+    def from_all(self, own: Tensor) -> Tensor:
+        """Every process's tensor, end to end, on the CPU. They may differ in length."""
+        if self.processes == 1:
+            return own.cpu()
+        lengths = torch.zeros(self.processes, dtype=torch.long, device=self.device)
+        lengths[self.rank] = len(own)
+        dist.all_reduce(lengths)
+        padded = own.new_zeros((int(lengths.max()), *own.shape[1:]), device=self.device)
+        padded[: len(own)] = own
+        parts = [torch.empty_like(padded) for _ in range(self.processes)]
+        dist.all_gather(parts, padded)
+        return torch.cat([part[:length] for part, length in zip(parts, lengths.tolist(), strict=True)]).cpu()
+
+    def agreed(self, value: float) -> list[float]:
+        """Every process's value, in rank order."""
+        return self.from_all(torch.tensor([value], dtype=torch.float64)).tolist()
+
+
+@contextmanager
+def training_machine(options: Options) -> Iterator[Machine]:
+    """Puts back what it changes in torch: PNNClassifier runs inside other people's programs."""
+    if options.device == "cuda" and not torch.cuda.is_available():
+        raise OptionError(f"--device cuda: torch {torch.__version__} finds no GPU that it can use")
+    on_gpu = options.device != "cpu" and torch.cuda.is_available()
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_gpu else torch.device("cpu")
+    processes = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
+    with ExitStack() as restore:
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(options.threads or max(allowed_cpus() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1))
+        restore.callback(torch.set_flush_denormal, False)
+        torch.set_flush_denormal(True)  # decayed weights become denormal, and those are many times slower
+        restore.enter_context(torch.random.fork_rng([device] if on_gpu else []))
+        if on_gpu:
+            torch.cuda.set_device(device)
+        if processes > 1:
+            # Each process parses the whole log before its first collective call.
+            dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(hours=2))
+            restore.callback(dist.destroy_process_group)
+        yield Machine(device, dist.get_rank() if processes > 1 else 0, processes)

@@ -1,0 +1,155 @@
+"""From a log to a trained, measured model. The command line and PNNClassifier both come here."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from clickrate.errors import DataError, OptionError, quoted
+from clickrate.features.cells import compacted
+from clickrate.features.describe import aligned, schema_rows
+from clickrate.features.examples import example_rows
+from clickrate.features.inference import infer_schema
+from clickrate.features.leaks import refuse_leaks
+from clickrate.features.lookup import ABSENT, UNSEEN
+from clickrate.features.schema import Schema
+from clickrate.logs.log import Log
+from clickrate.options import ARCHITECTURE, Options, flag
+from clickrate.training import metrics
+from clickrate.training.calibration import calibrate, shift_to_mean
+from clickrate.training.checkpoint import Checkpoint
+from clickrate.training.console import Console
+from clickrate.training.ledger import Ledger, row_hashes
+from clickrate.training.machine import Machine
+from clickrate.training.run import Run
+from clickrate.training.split import TRAIN, split_rows
+from clickrate.training.spool import spool_logs
+from clickrate.training.trained import Evidence, Learned, Parent, Trained
+from clickrate.versions.manifest import FileRecord, Training
+
+MAX_SLOTS = 300  # the product layer grows with the square of this
+_EVIDENCE_ROWS = 200_000
+_LEAK_ROWS = 50_000
+_EXAMPLES = 16
+
+
+class Job:
+    def __init__(
+        self, log: Log, options: Options, inherited: Schema | None = None, parent: Parent | None = None
+    ) -> None:
+        """`inherited` is the schema to keep, and `parent` the version to continue."""
+        self.log, self.options, self.parent, self.inherited = log, options, parent, inherited
+        self.inferred = infer_schema(log, options, inherited)
+        self.schema = self.inferred.schema
+        self.checkpoint_path: Path | None = None
+        if len(self.schema.slots) > MAX_SLOTS:
+            raise DataError(
+                f"{log.name} has {len(self.schema.slots)} fields, and the limit is {MAX_SLOTS}; --ignore some"
+            )
+
+    def train(self, valid: Log | None, machine: Machine, checkpoints: Path | None = None) -> Trained:
+        schema, options, parent = self.schema, self.options, self.parent
+        console = Console(options.verbose and machine.rank == 0)
+        console.say(aligned(schema_rows(schema, self.inferred.notes)) + "\n")
+        inputs, valid_inputs = (
+            [FileRecord.of(path, str(path)) for path in log.paths] if log else [] for log in (self.log, valid)
+        )
+        if parent:
+            _refuse_to_continue(parent, schema, options, inputs)
+        if checkpoints:
+            self.checkpoint_path = (
+                checkpoints / f".checkpoint-{self._identity([*inputs, *valid_inputs], len(inputs), machine)}"
+            )
+
+        with console.bar("reading", "rows") as bar:
+            spool = spool_logs([self.log, *filter(None, [valid])], schema, options.scratch, bar)
+        split, sample = split_rows(spool, schema, options), spool.spread(_LEAK_ROWS)
+        refuse_leaks(schema, spool.cells.take(sample), spool.labels[sample], options, self.inherited)
+        run = Run(spool, split, schema, options, machine, parent.learned if parent else None)
+        console.say(
+            f"Training on {split.training_rows:,} rows with {run.fitted.table_rows:,} embeddings; "
+            f"validating on {len(split.held_out):,} rows ({split.described})."
+        )
+        progress = run.fit(Checkpoint(self.checkpoint_path, options.checkpoint_seconds, machine), console)
+
+        weights, tally = progress.best, run.fitted.encoder.new_tally()
+        logits = run.held_out_logits(weights, tally)
+        slope, shift = calibrate(logits, run.labels, run.row_weights) if options.calibrate else (1.0, 0.0)
+        logits = (slope * logits + shift).astype(np.float32)
+        figures = metrics.measure(logits, run.labels, run.row_weights)
+        console.say(f"Validation at epoch {progress.best_epoch:.1f}: {figures}.")
+
+        learned_rows = (row_hashes(schema, spool.cells.take(rows)) for rows in split.rows_of(TRAIN, spool))
+        ledger = (parent.learned.ledger if parent else Ledger()).adding(learned_rows, len(spool.labels))
+        chosen = np.sort(np.random.default_rng(0).permutation(len(logits))[:_EVIDENCE_ROWS])
+        cells = compacted(schema.fields, spool.cells.take(split.held_out[chosen]))
+        unseen = ledger.surely_unseen(row_hashes(schema, cells))
+        evidence = Evidence(cells, run.labels[chosen], run.row_weights[chosen], logits[chosen], unseen)
+
+        refit = valid is None if options.refit is None else options.refit
+        if refit:
+            weights = run.refit(weights, console)
+            hashes = [row_hashes(schema, spool.cells.take(rows)) for rows in np.array_split(split.held_out, 16)]
+            ledger = ledger.after_refit(np.concatenate(hashes), logits)
+            if options.calibrate:  # the slope still holds, but the level has moved
+                shift = shift_to_mean(
+                    slope * run.held_out_logits(weights, counted=True), run.row_weights, figures.mean_ctr
+                )
+
+        shares = tally / np.maximum(tally.sum(1, keepdims=True), 1)
+        earlier_files = parent.manifest.training.learned_files if parent else []
+        record = Training(
+            options=options.inheritable(),
+            inputs=inputs,
+            valid_inputs=valid_inputs,
+            learned_files=[*earlier_files, *(file.sha256 for file in (inputs + valid_inputs if refit else inputs))],
+            continues=parent.manifest.version if parent else None,
+            rows=split.training_rows,
+            held_out=split.described,
+            refitted=refit,
+            best_epoch=progress.best_epoch,
+            curve=progress.curve,
+            calibration=(slope, shift),
+            validation=figures,
+            base_log_loss=metrics.log_loss(np.full(len(logits), run.base_logit), run.labels, run.row_weights),
+            unseen_rates=dict(zip(schema.slots, shares[:, UNSEEN].tolist(), strict=True)),
+            missing_rates=dict(zip(schema.slots, shares[:, ABSENT].tolist(), strict=True)),
+        )
+        learned = Learned(run.fitted.encoder, run.fitted.history, run.rescaled(weights, slope, shift), ledger)
+        return Trained(schema, options, learned, record, evidence, example_rows(self.inferred, _EXAMPLES, options.seed))
+
+    def forget_checkpoint(self) -> None:
+        if self.checkpoint_path:
+            self.checkpoint_path.unlink(missing_ok=True)
+
+    def _identity(self, files: Sequence[FileRecord], training_files: int, machine: Machine) -> str:
+        parent = self.parent and self.parent.manifest.version
+        run = [
+            [file.sha256 for file in files],
+            training_files,
+            asdict(self.schema),
+            self.options.inheritable(),
+            parent,
+            machine.processes,
+        ]
+        return hashlib.sha256(json.dumps(run).encode()).hexdigest()[:16]
+
+
+def _refuse_to_continue(parent: Parent, schema: Schema, options: Options, inputs: Sequence[FileRecord]) -> None:
+    manifest = parent.manifest
+    for file in inputs:
+        if file.sha256 in manifest.training.learned_files:
+            raise DataError(f"{manifest.version} has already learned from {file.name}; --from takes only new rows")
+    if changes := schema.changes_from(manifest.fields) or (
+        "their order" if schema.names != manifest.fields.names else ""
+    ):
+        raise OptionError(
+            f"--from keeps the fields of {manifest.version}, but they changed: {changes}. Train without --from"
+        )
+    for name in ARCHITECTURE:
+        before = manifest.training.options[name]
+        if json.dumps(getattr(options, name)) != json.dumps(before):
+            raise OptionError(f"--from keeps the shape of {manifest.version}, whose {flag(name)} is {quoted(before)}")

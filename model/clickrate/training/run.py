@@ -1,0 +1,169 @@
+"""The stages of learning from spooled rows: start, fit, calibrate, refit."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import torch
+
+from clickrate.compiled import Array
+from clickrate.errors import TrainingError
+from clickrate.features.counting import Counter
+from clickrate.features.encoder import Encoded, Encoder
+from clickrate.features.fitting import Fitted, fit_vocabulary, frame_encoder, row_origins
+from clickrate.features.lookup import BUCKETS, FIRST_BUCKET_ROW, FIRST_ROW, KIND, MINMAX
+from clickrate.features.schema import Schema
+from clickrate.nn.pnn import PNN, FactorizationMachine
+from clickrate.options import Options
+from clickrate.scoring.network import sigmoid
+from clickrate.training import metrics
+from clickrate.training.batches import BatchMaker, in_batches, shuffled_rows
+from clickrate.training.checkpoint import Checkpoint
+from clickrate.training.console import Console
+from clickrate.training.learner import Learner, diverged
+from clickrate.training.loop import Progress, fit, steps
+from clickrate.training.machine import Machine
+from clickrate.training.recipe import Recipe
+from clickrate.training.split import HELD_OUT, TRAIN, Split
+from clickrate.training.spool import Spool
+from clickrate.training.trained import Learned
+from clickrate.training.weights import Weights, dense_state, logits_of
+
+_FRAME_ROWS = 100_000
+_INITIAL_SPREAD = 0.01
+_SCORED_AT_ONCE = 1024
+_PRETRAINING, _TRAINING, _REFITTING = range(3)  # each draws its own random numbers
+
+
+class Run:
+    def __init__(
+        self, spool: Spool, split: Split, schema: Schema, options: Options, machine: Machine, parent: Learned | None
+    ) -> None:
+        self.spool, self.split, self.schema, self.options, self.machine = spool, split, schema, options, machine
+        self.recipe = Recipe.of(options, split.training_rows, machine.processes)
+        self.labels = spool.labels[split.held_out]
+        self.row_weights = spool.weights[split.held_out] / np.where(self.labels, 1, options.logged_negatives)
+        self.base_logit = math.log(split.class_weights[1] / split.class_weights[0] * options.logged_negatives)
+        torch.manual_seed(options.seed)
+        self._pnn = PNN(schema, options)
+        self._judge = copy.deepcopy(self._pnn).to(machine.device)
+        self._parent = parent
+
+        if parent:
+            previous, history = parent.encoder, parent.history.decayed(options.decay, options.expire_below)
+        else:
+            sample = spool.spread(_FRAME_ROWS)
+            previous, history = (
+                frame_encoder(schema, spool.cells.take(sample[split.roles[sample] == TRAIN]), options),
+                None,
+            )
+        self._counter = Counter(previous.slots, history)
+        self.fitted = self._count(TRAIN, previous)
+
+    def fit(self, checkpoint: Checkpoint, console: Console) -> Progress:
+        if self._parent:
+            progress = Progress(self._parent.weights.rearranged(row_origins(self._parent.encoder, self.fitted)))
+            progress.best_score = self._validate(progress.best)[1]  # the new rows may have nothing to teach
+        else:
+            progress = Progress(self._fresh_weights(console))
+        learner = Learner(self._pnn, progress.best, self.recipe, self.options, self.machine)
+        patience = self.options.patience if self.options.early_stopping else None
+        batches = self._training_batches(_TRAINING, self.recipe.batch_size)
+        return fit(
+            learner, self._steps(learner, batches, _TRAINING), self._validate, progress, patience, checkpoint, console
+        )
+
+    def refit(self, weights: Weights, console: Console) -> Weights:
+        """One pass over the held-out rows, mixed half and half with training rows so that those are not forgotten."""
+        previous = self.fitted.encoder
+        self.fitted = self._count(HELD_OUT, previous)
+        weights = weights.rearranged(row_origins(previous, self.fitted))
+        rows = self.split.held_out[self.split.kept[self.split.held_out]]
+        if not len(rows):
+            return weights
+        half = max(self.recipe.batch_size // 2, 1)
+        count = math.ceil(len(rows) / half)
+        new = np.resize(np.random.default_rng(self.options.seed).permutation(rows), (count, half))
+        old = self._training_batches(_REFITTING, max(self.recipe.batch_size - half, 1))
+        recipe = replace(self.recipe, averaged_steps=min(self.recipe.averaged_steps, count))
+        learner = Learner(self._pnn, weights, recipe, self.options, self.machine)
+        batches = (np.concatenate(pair) for pair in zip(new, old, strict=False))
+        self._run_out(self._steps(learner, batches, _REFITTING), "learning the held-out rows", count, console)
+        return learner.averaged()
+
+    def held_out_logits(self, weights: Weights, tally: Array | None = None, counted: bool = False) -> Array:
+        """`counted`: the encoder has counted these rows, so their own fold must be left out of the click rates."""
+
+        def encoded(rows: Array) -> Iterator[Encoded]:
+            for start in range(0, len(rows), _SCORED_AT_ONCE):
+                chunk = rows[start : start + _SCORED_AT_ONCE]
+                cells = self.spool.cells.take(chunk)
+                yield self._batch_maker().encode(cells, chunk) if counted else self.fitted.encoder.encode(cells, tally)
+
+        self._judge.load_state_dict(weights.dense)
+        own = self.split.held_out[self.machine.share(len(self.split.held_out))]
+        logits = self.machine.from_all(torch.from_numpy(logits_of(self._judge, weights.table, encoded(own)))).numpy()
+        if not np.isfinite(logits).all():
+            raise diverged("some validation scores are not numbers")
+        return logits
+
+    def rescaled(self, weights: Weights, slope: float, shift: float) -> Weights:
+        self._judge.load_state_dict(weights.dense)
+        self._judge.rescale(slope, shift)
+        return replace(weights, dense=dense_state(self._judge))
+
+    def _count(self, role: int, previous: Encoder) -> Fitted:
+        for rows in self.split.rows_of(role, self.spool):
+            self._counter.add(self.spool.cells.take(rows), self.spool.labels[rows], self.split.folds[rows])
+        return fit_vocabulary(previous, self._counter, self.schema, self.options)
+
+    def _fresh_weights(self, console: Console) -> Weights:
+        shape, slots = (self.fitted.table_rows, self.options.embedding_dim), self.fitted.encoder.slots
+        table = np.random.default_rng(self.options.seed).standard_normal(shape, np.float32)
+        table *= _INITIAL_SPREAD
+        for first in slots[slots[:, KIND] == MINMAX, FIRST_ROW]:  # serving adds these rows like any other
+            table[first : first + FIRST_BUCKET_ROW + BUCKETS] = 0
+        torch.nn.init.constant_(self._pnn.output.bias, self.base_logit)
+        weights = Weights(table, np.empty(0, np.float32), dense_state(self._pnn))
+        return self._pretrained(weights, console) if self.options.pretrain_epochs else weights
+
+    def _pretrained(self, weights: Weights, console: Console) -> Weights:
+        model = FactorizationMachine(copy.deepcopy(self._pnn.embedding))
+        torch.nn.init.constant_(model.output.bias, self.base_logit)
+        learner = Learner(model, replace(weights, dense=dense_state(model)), self.recipe, self.options, self.machine)
+        count = math.ceil(self.options.pretrain_epochs * self.recipe.steps_an_epoch)
+        batches = islice(self._training_batches(_PRETRAINING, self.recipe.batch_size), count)
+        self._run_out(self._steps(learner, batches, _PRETRAINING), "pre-training", count, console)
+        learned = learner.averaged()
+        embedding = {name: tensor for name, tensor in learned.dense.items() if name.startswith("embedding.")}
+        return replace(learned, dense=weights.dense | embedding)
+
+    def _validate(self, weights: Weights) -> tuple[float, float]:
+        logits, metric = self.held_out_logits(weights), self.options.metric
+        score = loss = metrics.log_loss(logits, self.labels, self.row_weights)
+        if callable(metric):
+            score = float(metric(self.labels, sigmoid(logits)))
+            if math.isnan(score):
+                raise TrainingError("the metric gave NaN on the validation rows")
+            score = score if self.options.greater_is_better is False else -score
+        elif metric == "auc" and (auc := metrics.auc(logits, self.labels, self.row_weights)) is not None:
+            score = -auc
+        return loss, score
+
+    def _batch_maker(self) -> BatchMaker:
+        return BatchMaker(self.spool, self.split, self.schema, self.fitted)
+
+    def _training_batches(self, stage: int, size: int) -> Iterator[Array]:
+        return in_batches(shuffled_rows(self.split, 3 * self.options.seed + stage), size)
+
+    def _steps(self, learner: Learner, batches: Iterator[Array], stage: int) -> Iterator[float]:
+        return steps(learner, self._batch_maker(), batches, [self.options.seed, stage])
+
+    @staticmethod
+    def _run_out(losses: Iterator[float], task: str, count: int, console: Console) -> None:
+        with console.bar(task, "steps", count) as bar:
+            for _ in losses:
+                bar.update()

@@ -1,0 +1,125 @@
+"""Which rows are learned from, held out, or dropped by down-sampling."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from clickrate.compiled import Array, kernel
+from clickrate.errors import DataError
+from clickrate.features.counting import FOLDS
+from clickrate.features.schema import Schema
+from clickrate.features.spelling import salted
+from clickrate.options import Options
+from clickrate.training.scratch import ScratchArray
+from clickrate.training.spool import Spool
+
+TRAIN, HELD_OUT, WEIGHTLESS = range(3)
+MAX_HELD_OUT = 1_000_000
+MIN_ROWS = 10
+_HOLD_OUT_DRAW, _FOLD_DRAW, _KEEP_DRAW = range(3)
+
+
+@dataclass(frozen=True)
+class Split:
+    roles: Array  # by row
+    folds: Array
+    kept: Array  # False for a negative that down-sampling dropped; it is still counted and validated on
+    held_out: Array  # row numbers
+    training_rows: int  # kept ones
+    class_weights: Array  # (2,) the summed weights of unclicked and clicked training rows, kept or not
+    mean_weight: float
+    described: str
+
+    def rows_of(self, role: int, spool: Spool) -> Iterator[Array]:
+        return (chunk.start + np.flatnonzero(self.roles[chunk] == role) for chunk in spool.chunks())
+
+
+@kernel
+def _draw(rows: Array, salt: int, out: Array) -> None:
+    for index in range(len(rows)):
+        out[index] = (salted(salted(np.uint64(rows[index]), 0), salt) >> np.uint64(11)) / 2.0**53
+
+
+def _uniform(rows: Array, seed: int, purpose: int) -> Array:
+    """A number in [0, 1) for each row, the same whenever it is asked for."""
+    out = np.empty(len(rows))
+    _draw(rows, 3 * seed + purpose, out)
+    return out
+
+
+class _Holdout:
+    """The latest rows where there is a timestamp, else a random share of each class."""
+
+    def __init__(self, spool: Spool, schema: Schema, options: Options) -> None:
+        self.spool, self.seed, sample = spool, options.seed, spool.spread(1_000_000)
+        share = min(options.holdout, MAX_HELD_OUT / len(spool.labels))
+        times = {
+            column: spool.cells.words[sample, column].view(np.float64)
+            for column, field in enumerate(schema.fields)
+            if field.kind == "timestamp"
+        }
+        usable = [column for column, seconds in times.items() if np.isnan(seconds).mean() < 0.5]
+        # Of several timestamps, the impression's own comes after the others, such as a sign-up date.
+        self.column = max(usable, key=lambda column: float(np.nanmedian(times[column])), default=None)
+        keys, labels = self._keys(sample), spool.labels[sample]
+        groups = [keys, keys] if self.column is not None else [keys[labels == label] for label in (0, 1)]
+        self.thresholds = np.array([_threshold(group, share) for group in groups])
+        self.described = "a random share" if self.column is None else f"the latest by {schema.fields[self.column].name}"
+
+    def _keys(self, rows: Array) -> Array:
+        jitter = _uniform(rows, self.seed, _HOLD_OUT_DRAW)
+        if self.column is None:
+            return jitter
+        seconds: Array = np.nan_to_num(self.spool.cells.words[rows, self.column].view(np.float64), nan=-np.inf)
+        return seconds + jitter
+
+    def __call__(self, rows: Array) -> Array:
+        held: Array = self._keys(rows) >= self.thresholds[self.spool.labels[rows]]
+        return held
+
+
+def _threshold(keys: Array, share: float) -> float:
+    count = min(max(round(share * len(keys)), 1), len(keys) - 1)
+    return float(np.partition(keys, -count)[-count]) if count > 0 else np.inf
+
+
+def split_rows(spool: Spool, schema: Schema, options: Options) -> Split:
+    if spool.ends[0] < MIN_ROWS:
+        raise DataError(f"training needs at least {MIN_ROWS} rows, and the log has {spool.ends[0]}")
+    holdout = _Holdout(spool, schema, options) if len(spool.ends) == 1 else None
+    held_out, training_rows, kept_weight, class_weights, all_clicks = [], 0, 0.0, np.zeros(2), 0
+    with closing(ScratchArray(options.scratch, np.uint8, 3)) as marks:
+        for chunk in spool.chunks():
+            rows, labels, weights = np.arange(chunk.start, chunk.stop), spool.labels[chunk], spool.weights[chunk]
+            held = holdout(rows) if holdout else rows >= spool.ends[0]
+            roles = np.where(weights > 0, np.where(held, HELD_OUT, TRAIN), WEIGHTLESS)
+            kept = (labels == 1) | (_uniform(rows, options.seed, _KEEP_DRAW) < options.keep_negatives)
+            marks.append(np.stack([roles, _uniform(rows, options.seed, _FOLD_DRAW) * FOLDS, kept], 1))
+            training = roles == TRAIN
+            held_out.append(rows[roles == HELD_OUT])
+            training_rows += int((training & kept).sum())
+            kept_weight += float(weights[training & kept].sum(dtype=np.float64))
+            class_weights += np.bincount(labels[training], weights[training], 2)
+            all_clicks += int(labels[rows < spool.ends[0]].sum())
+        all_roles, folds, all_kept = marks.mapped().T
+
+    if not class_weights.all():
+        lacking = "clicked" if class_weights[0] else "unclicked"
+        where = "the log has" if all_clicks in (0, spool.ends[0]) else "the rows left for training have"
+        raise DataError(f"{schema.label}: {where} a single class, with no {lacking} row; a model needs both")
+    if not any(map(len, held_out)):
+        raise DataError("no validation row has a weight above 0")
+    described = holdout.described if holdout else "from --valid"
+    mean_weight = kept_weight / training_rows
+    return Split(
+        all_roles,
+        folds,
+        all_kept.view(bool),
+        np.concatenate(held_out),
+        training_rows,
+        class_weights,
+        mean_weight,
+        described,
+    )

@@ -1,0 +1,64 @@
+"""A model's weights, apart from any optimiser: the checkpoint of a version."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from clickrate.compiled import Array
+from clickrate.features.encoder import Encoded
+from clickrate.versions.files import CHECKPOINT, EMBEDDINGS
+
+_MOMENTS = "table.second_moments"
+
+
+@dataclass(frozen=True)
+class Weights:
+    table: Array  # (rows, D)
+    moments: Array  # (rows,) of the table's gradients, or empty. They set how fast each row moves and decays.
+    dense: dict[str, Tensor]
+
+    def rearranged(self, origins: Array) -> "Weights":
+        return Weights(self.table[origins], self.moments[origins], self.dense)
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / EMBEDDINGS, self.table)
+        arrays = {name: tensor.numpy() for name, tensor in self.dense.items()} | {_MOMENTS: self.moments}
+        np.savez(folder / CHECKPOINT, allow_pickle=False, **arrays)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Weights":
+        with np.load(folder / CHECKPOINT) as arrays:
+            dense = {name: torch.from_numpy(arrays[name]) for name in arrays if name != _MOMENTS}
+            return cls(np.load(folder / EMBEDDINGS), arrays[_MOMENTS], dense)
+
+
+def dense_state(model: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.detach().cpu().clone() for name, tensor in model.state_dict().items()}
+
+
+def as_tensors(encoded: Encoded) -> list[Tensor]:
+    """The arguments of WholeModel."""
+    return [torch.from_numpy(array) for array in encoded.arrays]
+
+
+def looked_up(encoded: Encoded, rows: Tensor, device: torch.device) -> list[Tensor]:
+    """The arguments of PNN, given the table's rows for `encoded.table_rows()`."""
+    _, values, bags, _, weights, owners = (tensor.to(device) for tensor in as_tensors(encoded))
+    if not len(weights):
+        return [rows.view(*encoded.ids.shape, -1), values, bags, rows[:0].detach(), weights, owners]
+    own, members = rows.split([encoded.ids.size, len(weights)])
+    return [own.view(*encoded.ids.shape, -1), values, bags, members, weights, owners]
+
+
+@torch.no_grad()
+def logits_of(model: nn.Module, table: Array, batches: Iterator[Encoded]) -> Array:
+    """In fp32, as it will be served. The table stays in main memory."""
+    device, logits = next(model.parameters()).device, [torch.empty(0)]
+    for encoded in batches:
+        rows = torch.from_numpy(table.take(encoded.table_rows(), 0)).to(device)
+        logits.append(model.eval()(*looked_up(encoded, rows, device)).cpu())
+    return torch.cat(logits).numpy()

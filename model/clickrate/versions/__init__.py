@@ -1,0 +1,1 @@
+"""Version folders, and which of them is live. No torch, no scoring."""

@@ -1,0 +1,150 @@
+"""The manifest: what a version is, where it came from, and how to tell that it is whole."""
+
+import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from clickrate.errors import VersionError
+from clickrate.features.schema import Schema
+from clickrate.versions.files import MANIFEST, checksum
+
+FORMAT = 1
+AGREEMENT = 1e-4  # between the logits of two fp32 paths
+
+
+class Figures(BaseModel):
+    """None where a figure needs both classes and the rows have one."""
+
+    rows: int
+    clicks: int
+    auc: float | None
+    log_loss: float
+    normalized_entropy: float | None  # log loss over that of always predicting these rows' click rate
+    calibration: float | None  # predicted over observed clicks
+    calibration_error: float
+    mean_ctr: float
+    group_auc: float | None = None
+
+    def __str__(self) -> str:
+        parts = {"AUC": self.auc, "log loss": self.log_loss, "predicted/observed": self.calibration}
+        return ", ".join(f"{name} {value:.4f}" for name, value in parts.items() if value is not None)
+
+
+class CurvePoint(BaseModel):
+    epoch: float
+    train_loss: float
+    valid_loss: float
+
+
+class FileRecord(BaseModel):
+    name: str
+    bytes: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path, name: str) -> "FileRecord":
+        return cls(name=name, bytes=path.stat().st_size, sha256=checksum(path))
+
+
+class Training(BaseModel):
+    options: dict[str, Any]
+    inputs: list[FileRecord]
+    valid_inputs: list[FileRecord]
+    learned_files: list[str]  # checksums, with those of the versions that this one continues
+    continues: str | None
+    rows: int
+    held_out: str
+    refitted: bool
+    best_epoch: float
+    curve: list[CurvePoint]
+    calibration: tuple[float, float]  # slope and shift, already part of the weights
+    validation: Figures
+    base_log_loss: float  # of always predicting the training rows' click rate
+    unseen_rates: dict[str, float]  # by slot, on the validation rows
+    missing_rates: dict[str, float]
+
+
+class Layout(BaseModel):
+    """What the served graphs take; see scoring/inputs.py."""
+
+    context_slots: int  # 0 where the network is not split
+    pairs: bool
+
+
+class Int8(BaseModel):
+    """Against fp32, on validation rows."""
+
+    auc_loss: float
+    relative_log_loss: float
+    relative_mean_ctr: float
+    logit_error_p99: float
+    logit_error_max: float
+    sample_logits: list[float]
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    version: str
+    created: datetime
+    fields: Schema
+    layout: Layout
+    training: Training
+    int8: Int8 | None = None
+    samples: list[dict[str, Any]]
+    sample_logits: list[float]  # from torch
+    files: list[FileRecord]
+
+    def has(self, name: str) -> bool:
+        return any(file.name == name for file in self.files)
+
+    def write(self, folder: Path) -> None:
+        content = self.model_dump(mode="json")
+        (folder / MANIFEST).write_text(json.dumps(content | {"sha256": _digest(content)}, indent=1))
+
+    def verify_files(self, folder: Path) -> None:
+        def check(expected: FileRecord) -> None:
+            path = folder / expected.name
+            try:
+                size = path.stat().st_size
+                if size != expected.bytes:
+                    raise _damaged(folder, f"{expected.name} has {size:,} bytes and should have {expected.bytes:,}")
+                if checksum(path) != expected.sha256:
+                    raise _damaged(folder, f"{expected.name} does not match its checksum")
+            except OSError as error:
+                raise _damaged(folder, f"{expected.name}: {error.strerror}") from None
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(check, self.files))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+        found = content["format"]
+    except OSError as error:
+        raise _damaged(folder, f"{MANIFEST}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError):
+        raise _damaged(folder, f"{MANIFEST} is not a manifest") from None
+    if found != FORMAT:
+        raise VersionError(
+            f"{folder} has format {found}, and this release of clickrate reads format {FORMAT}; upgrade it"
+        )
+    if content.pop("sha256", None) != _digest(content):
+        raise _damaged(folder, f"{MANIFEST} does not match its checksum")
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        raise _damaged(folder, f"{MANIFEST}: {error.errors()[0]['loc']} is wrong") from None
+
+
+def _digest(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _damaged(folder: Path, how: str) -> VersionError:
+    return VersionError(f"the version in {folder} is damaged: {how}. Copy it again, or promote another")
