@@ -1,0 +1,127 @@
+"""Follow the state file: load, verify and warm up a version, then swap it in."""
+
+import hashlib
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from clickrate.errors import ClickrateError, VersionError
+from clickrate.scoring.requests import RequestReader
+from clickrate.scoring.runtimes import Runtime
+from clickrate.scoring.scorer import Scorer
+from clickrate.versions.store import State, Store
+from clickrate_service.counters import Board, Counters, VersionCounters
+from clickrate_service.logs import fields
+from clickrate_service.routing import Loaded, Routing
+from clickrate_service.settings import Settings
+
+log = logging.getLogger(__name__)
+_RETRY_SECONDS = 30  # of a failed version whose files have not changed
+
+
+class Lifecycle:
+    def __init__(self, models: Path, settings: Settings, runtime: Runtime, board: Board, counters: Counters) -> None:
+        self.runtime, self.routing, self.state, self.out_of_date = runtime, Routing(), State(), False
+        self._store, self._settings, self._board, self._counters = Store(models), settings, board, counters
+        self._by_name: dict[str, Loaded] = {}
+        self._failures: dict[str, tuple[object, float, ClickrateError]] = {}  # name -> its files then, when, why
+        self._columns: list[str] = []
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        """Raises if there is a live version and neither it nor the one before it loads."""
+        self.refresh()
+        if self.state.live and not self.routing.live:
+            raise self._failures[self.state.live][2]
+        if not self.routing.live:
+            log.info("no version yet; waiting for the first")
+        threading.Thread(target=self._follow, name="lifecycle", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _follow(self) -> None:
+        complaint = None
+        while not self._stopping.wait(self._settings.poll_seconds):
+            try:
+                self.refresh()
+                complaint = None
+            except Exception as error:  # the folder may be away for a while; what is loaded serves on
+                self.out_of_date = True
+                if complaint != str(error):
+                    self._counters.reloads["failed"][0] += 1
+                    log.error("cannot read the models folder", extra=fields(reason=(complaint := str(error))))
+
+    def refresh(self) -> None:
+        state, columns = self._store.state(), self._store.columns()
+        if columns != self._columns:
+            self._columns = columns
+            for loaded in self._by_name.values():
+                self._give_reader(loaded.scorer)
+        wanted, canary = self._loaded(state.live), self._loaded(state.canary)
+        # A worker that starts while the live version is damaged serves what its siblings still do.
+        live = wanted or self.routing.live or self._loaded(self._store.previous(state))
+        routing = Routing(live, canary, state.share) if live and canary and canary is not live else Routing(live)
+        if routing != self.routing:
+            self.routing = routing
+            log.info(
+                "serving",
+                extra=fields(live=live and live.version, canary=canary and canary.version, share=routing.share),
+            )
+        self.state, self.out_of_date = state, bool((state.live and not wanted) or (state.canary and not canary))
+        for name, loaded in list(self._by_name.items()):
+            if loaded not in routing.loaded:
+                self._board.remove(self._by_name.pop(name).topic)
+        self._failures = {
+            name: self._failures[name]
+            for name in self._failures.keys() & {state.live, state.canary, *state.history[-1:]}
+        }
+
+    def _loaded(self, name: str | None) -> Loaded | None:
+        if name is None or name in self._by_name:
+            return self._by_name.get(name or "")
+        files = _file_stamps(self._store.path / name)
+        if (
+            name in self._failures
+            and self._failures[name][0] == files
+            and time.monotonic() - self._failures[name][1] < _RETRY_SECONDS
+        ):
+            return None
+        try:
+            self._by_name[name] = self._load(name)
+        except ClickrateError as error:
+            self._failures[name] = files, time.monotonic(), error.with_traceback(None)
+            self._counters.reloads["failed"][0] += 1
+            log.error("cannot load a version", extra=fields(version=name, reason=str(error)))
+            return None
+        self._counters.reloads["loaded"][0] += 1
+        return self._by_name[name]
+
+    def _load(self, name: str) -> Loaded:
+        folder = self._store.path / name
+        if not Store(folder).is_one_version:
+            raise VersionError(f"{folder} is absent, or is not a version")
+        scorer = Scorer(folder, **asdict(self.runtime))
+        self._give_reader(scorer)
+        slots, topic = len(scorer.schema.slots), hashlib.sha256(name.encode()).hexdigest()[:16]
+        unmapped = VersionCounters(slots)
+        unmapped.add(np.zeros(1), scorer.encoder.new_tally())  # compiles its kernel ahead of traffic
+        return Loaded(scorer, topic, VersionCounters(slots, self._board.create(topic, unmapped.size)))
+
+    def _give_reader(self, scorer: Scorer) -> None:
+        accepted = self._columns if not self._store.is_one_version else Store(scorer.folder.parent).columns()
+        scorer.reader = RequestReader(
+            scorer.schema, accepted, self._settings.allow_unknown_fields, self._settings.max_impressions
+        )
+
+
+def _file_stamps(folder: Path) -> object:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return {entry.name: (entry.stat().st_size, entry.stat().st_ctime_ns) for entry in entries}
+    return None

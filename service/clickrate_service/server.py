@@ -1,0 +1,137 @@
+"""Start uvicorn: one worker in this process, or several under its supervisor."""
+
+import fcntl
+import logging
+import signal
+import socket
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TextIO
+
+import uvicorn
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from clickrate.errors import ClickrateError, OptionError, VersionError
+from clickrate.hardware import allowed_cpus, count_gpus
+from clickrate.options import RuntimeOptions
+from clickrate.versions.store import Store
+from clickrate_service.logs import fields, log_config
+from clickrate_service.settings import Settings
+
+log = logging.getLogger(__name__)
+_SHARED_MEMORY = Path("/dev/shm")  # writable even where the root file system is not
+_FAILURE = "failure"
+_claims: list[TextIO] = []  # open for as long as the worker lives
+
+
+@dataclass(frozen=True)
+class _AppFactory:
+    """Pickled to each worker. The supervisor itself loads no model, and none of the libraries that run one."""
+
+    models: Path
+    settings: Settings
+    shared: Path
+    when_ready: str
+
+    def __call__(self) -> Any:
+        from clickrate.scoring.runtimes import Runtime
+        from clickrate_service.app import Service
+        from clickrate_service.counters import Board
+
+        try:
+            runtime = Runtime(
+                **{name: getattr(self.settings, name) for name in RuntimeOptions.__dataclass_fields__}
+            ).settled()
+            runtime = replace(runtime, gpu=self._claim_gpu()) if runtime.device == "cuda" else runtime
+            return Service(self.models, self.settings, runtime, Board(self.shared), self.when_ready)
+        except Exception as error:
+            if not isinstance(error, ClickrateError):
+                log.exception("a worker could not start")
+            (self.shared / _FAILURE).write_text(str(error) or repr(error))
+            sys.exit(STARTUP_FAILURE)
+
+    def _claim_gpu(self) -> int:
+        """The lowest place that no living worker holds, so that a replacement takes its predecessor's GPU."""
+        for place in range(sys.maxsize):
+            claim = (self.shared / f"place-{place}").open("a")
+            try:
+                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                claim.close()
+            else:
+                _claims.append(claim)
+                break
+        return place % count_gpus()
+
+
+def run(models: Path, settings: Settings, when_ready: str = "") -> None:
+    Store(models).state()
+    if settings.token is not None and not settings.token.strip():
+        raise OptionError("--token is empty; give a token, or leave it out")
+    workers = settings.workers or _default_workers(settings)
+    with (
+        _listen(settings) as listener,
+        tempfile.TemporaryDirectory(prefix="clickrate-", dir=_shared_memory()) as shared,
+    ):
+        config = uvicorn.Config(
+            _AppFactory(models, settings, Path(shared), when_ready),
+            factory=True,
+            workers=workers,
+            http="clickrate_service.connections:TimedProtocol",
+            loop="uvloop",
+            ws="none",
+            lifespan="on",
+            interface="asgi3",
+            log_config=log_config(settings.log_level),
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=settings.keep_alive_seconds,
+            timeout_lame_duck=settings.drain_seconds,
+            timeout_graceful_shutdown=round(settings.read_timeout_seconds + settings.deadline_ms / 1000) + 10,
+            timeout_worker_healthcheck=60,  # a first start compiles kernels, and can hold the GIL for seconds
+            limit_connection_max_age=300,  # so that long-lived clients spread over new workers and replicas
+        )
+        log.info("starting", extra=fields(url=f"http://{settings.host}:{settings.port}", workers=workers))
+        if workers > 1:
+            Multiprocess(config, [listener]).run()
+        else:
+            for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again once it has shut down
+                signal.signal(number, lambda *_: sys.exit(0))
+            try:
+                uvicorn.Server(config).run([listener])
+            except SystemExit as stop:
+                if stop.code and not (Path(shared) / _FAILURE).exists():
+                    raise
+        if (Path(shared) / _FAILURE).exists():
+            raise VersionError((Path(shared) / _FAILURE).read_text())
+
+
+def _default_workers(settings: Settings) -> int:
+    if settings.device != "cpu" and settings.precision == "fp32" and count_gpus():
+        from clickrate.scoring.runtimes import Runtime
+
+        if Runtime(settings.backend, settings.device).settled().device == "cuda":
+            return count_gpus()
+    return allowed_cpus()
+
+
+def _listen(settings: Settings) -> socket.socket:
+    """Bound, but not yet listening: until a worker can answer, a connection is refused and not left hanging."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[
+            0
+        ]
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError as error:
+        raise OptionError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
+    return listener
+
+
+def _shared_memory() -> Path | None:
+    return _SHARED_MEMORY if _SHARED_MEMORY.is_dir() else None

@@ -1,0 +1,96 @@
+"""Binary tensors of the Open Inference Protocol: little-endian, unaligned, and a BYTES element is a uint32 length
+followed by its bytes. Nothing here trusts a length before checking it against the buffer."""
+
+import struct
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from clickrate.compiled import Array, as_int, inlined, kernel
+from clickrate.features.cells import LIST, UNREADABLE, as_bytes, integer_cell, number_cell, text_cell, text_list_cell
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype("?"),
+    **{
+        f"{name}{8 * size}": np.dtype(f"<{code}{size}")
+        for name, code in (("INT", "i"), ("UINT", "u"))
+        for size in (1, 2, 4, 8)
+    },
+    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+}
+TEXT, SIGNED, UNSIGNED, FLOAT = range(4)
+_LENGTH = struct.Struct("<I")
+
+
+def as_values(datatype: str, data: memoryview, count: int) -> list[Any]:
+    """As decoding them from JSON would give them. Raises ValueError unless `data` holds exactly `count`."""
+    if datatype != "BYTES":
+        array = np.frombuffer(data, DTYPES[datatype]).reshape(count)
+        values: list[Any] = (
+            [Decimal(text) if text != "nan" else None for text in array.astype(str).tolist()]
+            if array.dtype.kind == "f"
+            else array.tolist()
+        )
+        return values
+    values, at = [], 0
+    while len(values) < count and at + _LENGTH.size <= len(data):
+        start = at + _LENGTH.size
+        at = start + _LENGTH.unpack_from(data, at)[0]
+        values.append(str(data[start:at], "utf-8"))
+    if len(values) != count or at != len(data):
+        raise ValueError
+    return values
+
+
+@inlined
+def _little_endian(data: Array, at: int, size: int) -> Any:
+    word = uint64(0)
+    for offset in range(size):
+        word |= uint64(data[uint64(at + offset)]) << uint64(8 * offset)
+    return word
+
+
+@kernel
+def read_tensors(data: Array, tensors: Array, rules: Array, missing_words: Array, words: Array, heap: Array) -> bool:
+    """Fill columns of `words`. False if anything is amiss; `as_values` then finds out what.
+
+    A row of `tensors` is (column, type, element size, count, start, stop), with start and stop inside `data`, and a
+    count of len(words) or of 1, which then stands for every row.
+    """
+    for index in range(len(tensors)):
+        column, kind, size, count, at, stop = tensors[index]
+        for row in range(count):
+            if at + size > stop:
+                return False
+            word = _little_endian(data, at, 4) if size == 4 else _little_endian(data, at, size)
+            at += size
+            if kind == TEXT:
+                start, at = at, at + as_int(word)
+                if at > stop:
+                    return False
+                if rules[column, 0] == LIST:
+                    cell = text_list_cell(heap, data, start, at, rules[column, 1])
+                else:
+                    cell = text_cell(data, start, at, column, rules, missing_words)
+            elif kind == FLOAT:
+                number = np.float64(np.uint32(word).view(np.float32)) if size == 4 else uint64(word).view(np.float64)
+                cell = number_cell(number, column, rules)
+            else:
+                signed = as_int(word << uint64(64 - 8 * size)) >> (64 - 8 * size)
+                negative = kind == SIGNED and signed < 0
+                cell = integer_cell(negative, uint64(-signed) if negative else word, column, rules)
+            if cell == UNREADABLE:
+                return False
+            words[row, column] = cell
+        if at != stop:
+            return False
+        for row in range(count, len(words)):
+            words[row, column] = words[0, column]
+    return True
+
+
+def compile_kernel() -> None:
+    integers, words = np.zeros((0, 6), np.int64), np.zeros((1, 1), uint64)
+    read_tensors(as_bytes(b""), integers, integers, words[0], words, words[0])

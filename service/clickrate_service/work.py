@@ -1,0 +1,63 @@
+"""A request on its way through the batcher, and the JSON protocol of /predict."""
+
+import asyncio
+from contextlib import suppress
+
+import msgspec
+
+from clickrate.compiled import Array
+from clickrate.features.cells import Cells
+from clickrate.scoring.refusals import DECODE_ERRORS
+from clickrate.scoring.requests import Request, RequestReader
+from clickrate_service.routing import Loaded, Routing
+
+Headers = list[tuple[bytes, bytes]]
+JSON: Headers = [(b"content-type", b"application/json")]
+encode_json = msgspec.json.Encoder().encode
+
+
+class _Keyed(msgspec.Struct):
+    key: str | int | None = None
+
+
+_decode_key = msgspec.json.Decoder(_Keyed).decode
+
+
+class Work:
+    """Other protocols override `decode` and `reply`."""
+
+    __slots__ = (
+        "arrived",
+        "body",
+        "decoded",
+        "done",
+        "expires",
+        "had_unknown_fields",
+        "headers",
+        "loaded",
+        "reader",
+        "rows",
+    )
+    arrived: float
+    expires: float
+    done: asyncio.Future[bytes]
+    loaded: Loaded
+    reader: RequestReader  # a version's reader is replaced when another version brings new fields
+    decoded: Request | Cells
+    rows: int
+
+    def __init__(self, body: bytes, request_headers: dict[bytes, bytes]) -> None:
+        self.body, self.headers, self.had_unknown_fields = body, JSON, False
+
+    def decode(self, routing: Routing) -> None:
+        key = None
+        if routing.canary:
+            with suppress(*DECODE_ERRORS):  # the full decoding says what is wrong
+                key = _decode_key(self.body).key
+        self.loaded = routing.choose(key)
+        self.reader = self.loaded.scorer.reader
+        self.decoded = request = self.reader.parse(self.body)
+        self.rows, self.had_unknown_fields = request.rows, request.had_unknown_fields
+
+    def reply(self, ctr: Array) -> bytes:
+        return b"%b%b}" % (self.loaded.reply_start, encode_json(ctr.tolist()))
