@@ -142,8 +142,9 @@ class Batcher:
         except TimeoutError:
             return self._shed(work, perf_counter())
         try:
+            if (started := perf_counter()) > work.expires:
+                return self._shed(work, started)
             if not decoded:
-                started = perf_counter()
                 self._queued.observe(started - work.arrived)
                 await self._loop.run_in_executor(self._thread, work.decode, self._lifecycle.routing)
                 self._decoding.observe(perf_counter() - started)

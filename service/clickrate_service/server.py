@@ -67,6 +67,14 @@ class _AppFactory:
         return place % count_gpus()
 
 
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        # While this process holds a worker's end of their pipe too, pinging a dying worker waits out the timeout.
+        for process in self.processes:
+            process.child_conn.close()
+        super().keep_subprocess_alive()
+
+
 def run(models: Path, settings: Settings, when_ready: str = "") -> None:
     Store(models).state()
     if settings.token is not None and not settings.token.strip():
@@ -97,7 +105,7 @@ def run(models: Path, settings: Settings, when_ready: str = "") -> None:
         )
         log.info("starting", extra=fields(url=f"http://{settings.host}:{settings.port}", workers=workers))
         if workers > 1:
-            Multiprocess(config, [listener]).run()
+            _Supervisor(config, [listener]).run()
         else:
             for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises it again once it has shut down
                 signal.signal(number, lambda *_: sys.exit(0))

@@ -1,6 +1,8 @@
 """The TorchScript file: called, it is the whole model; its `general` and `folded` modules are what serving runs."""
 
+import shutil
 import warnings
+import zipfile
 from pathlib import Path
 
 import torch
@@ -27,9 +29,17 @@ class Bundle(nn.Module):
 
 
 def write_torchscript(model: WholeModel, served: dict[str, General | Folded], folder: Path) -> None:
+    traced = folder / ".model.pt"
     with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
         graphs = {
             name: torch.jit.trace(module, module.example(5), check_trace=False) for name, module in served.items()
         }
         whole = torch.jit.trace(model, whole_example(model), check_trace=False)
-        torch.jit.trace(Bundle(whole, graphs), whole_example(model), check_trace=False).save(str(folder / TORCHSCRIPT))
+        torch.jit.trace(Bundle(whole, graphs), whole_example(model), check_trace=False).save(str(traced))
+    # Without the stack traces, which hold the trainer's paths.
+    with zipfile.ZipFile(traced) as source, zipfile.ZipFile(folder / TORCHSCRIPT, "w") as target:
+        for name in source.namelist():
+            if not name.endswith(".debug_pkl"):
+                with source.open(name) as record, target.open(name, "w", force_zip64=True) as copy:
+                    shutil.copyfileobj(record, copy)
+    traced.unlink()

@@ -19,6 +19,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_]|user|item|ad)id)$|[a-z]I[dD]$")
 _INDEX_NAME = re.compile(r"(?i)unnamed: \d+|index|__index_level_\d+__|row_?(id|num|number)")
 _TIME_NAME = re.compile(r"(?i)time|date|day|hour|epoch|stamp|when|created|(^|[\W_])(ts|dt|at)$")
 _WITH_UNIT = r"^([$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%$€£¥]| [A-Za-z]{1,4}))$"
+_ACCOUNTING = r"^(\([\d.,]+\)|\x{2212}[\d.,]+|[\d.,]+-)$"  # negative numbers in another spelling, and no sign of ids
 _MANY_IDS = 40_000  # distinct values in the sample: such a field has no end of them
 _MAX_STRAY_WORDS = 5
 
@@ -87,6 +88,10 @@ def infer_field(profile: Profile, separator: str | None) -> Field:
         field = Field(name, "timestamp", time_format=time_format)
         return replace(field, missing=_stray_words(profile, profile.read(field))[:_MAX_STRAY_WORDS])
     if _is_numeric(profile):
+        days = profile.numbers
+        if _TIME_NAME.search(name) and profile.distinct > 10 and (abs(days - 46_000) < 6000).all():  # 2009 to 2042
+            problem = f"these look like a spreadsheet's day numbers; save them as dates, or pass --numeric {name}"
+            raise CellError(profile.first_row(profile.is_number), name, problem)
         return Field(name, "numeric", missing=_stray_words(profile, profile.as_number))
     if profile.distinct > 10 and profile.share(with_unit := profile.matching(_WITH_UNIT)) > 0.9:
         value = quoted(profile.spellings[int(np.argmax(with_unit))].as_py())
@@ -140,7 +145,7 @@ def _time_format(profile: Profile, declared: bool) -> TimeFormat | None:
         )
 
     as_time = profile.read(Field("", "timestamp"))
-    if profile.share(~profile.is_number & (as_time != UNREADABLE) & (as_time != MISSING)) > 0.5:
+    if profile.share((profile.as_number == UNREADABLE) & (as_time != UNREADABLE)) > 0.5:
         return "epoch"
     if profile.share(profile.is_number) < 0.9 or (_ID_NAME.search(profile.name) and not declared):
         return None
@@ -163,9 +168,9 @@ def _stray_words(profile: Profile, cells: Array) -> tuple[str, ...]:
 
 
 def _is_numeric(profile: Profile) -> bool:
-    if profile.share(profile.is_number) <= 0.5:
+    if profile.share(profile.is_number | profile.matching(_ACCOUNTING)) <= 0.5:
         return False
-    unreadable = profile.as_number == UNREADABLE
+    unreadable = (profile.as_number == UNREADABLE) & ~profile.matching(_ACCOUNTING)
     words = len(_stray_words(profile, profile.as_number))
     if words > _MAX_STRAY_WORDS or len(profile.numbers) < 3 * words:
         return False

@@ -61,7 +61,7 @@ def insert(table: Array, keys: Array) -> Array:
 
 
 def embedding_rows(table: Array) -> Array:
-    """In a fitted table the payload is an int32 embedding row, then a click rate and a frequency in 16-bit fixed point."""
+    """A fitted payload is an int32 embedding row, then a click rate and a frequency in 16-bit fixed point."""
     return table.view(np.int32)[:, 2]
 
 
@@ -70,7 +70,7 @@ def statistics(table: Array) -> Array:
 
 
 def packed_statistics(rates: Array, frequencies: Array) -> Array:
-    pairs = np.rint(np.stack([rates, frequencies], 1) / _STEP).clip(-32767, 32767).astype(np.int16)
+    pairs: Array = np.rint(np.stack([rates, frequencies], 1) / _STEP).clip(-32767, 32767).astype(np.int16)
     return pairs.view(np.uint32)[:, 0]
 
 

@@ -56,18 +56,26 @@ def records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, li
 
 
 def read_header(name: str, lines: list[str], expected: Expected) -> Header:
-    separator = max(",\t;|", key=lambda candidate: _regularity(lines, candidate))
+    known = {normal(name) for name in (*expected.names, *LABEL_NAMES) if label_value(name) is None}
+
+    def evidence(separator: str) -> tuple[bool, bool, int, int]:
+        everywhere, count, width = _regularity(lines, separator)
+        top = records(lines[:_ROWS_ABOVE_HEADER], separator)
+        named = any(len(cells) == width and known & set(map(normal, cells)) for _, _, cells in top)
+        return everywhere, named, count, width
+
+    separator = max(",\t;|", key=evidence)
     rows = [record for record in records(lines, separator) if any(record[2])]
     if not rows:
         raise DataError(f"{name} is empty")
-    width = _regularity(lines, separator)[1] or 1
+    width = _regularity(lines, separator)[2] or 1
     widths = [len(cells) for _, _, cells in rows]
     short_rows = sum(each < max(widths) for each in widths[widths.index(max(widths)) :])
-    none_end_empty = all(cells[-1] for _, _, cells in rows)
+    none_end_empty = all(cells[-1] for _, _, cells in rows if 2 * sum(map(bool, cells)) > len(cells))
     stripped = separator == "\t" and none_end_empty and short_rows > 1 and widths.count(max(widths)) > 1
     width = max(widths) if stripped else width
     padded = [cells + [""] * (width - len(cells)) * (stripped and len(cells) > width / 2) for _, _, cells in rows]
-    found = _find_header(padded[:_ROWS_ABOVE_HEADER], width, expected)
+    found = _find_header(padded[:_ROWS_ABOVE_HEADER], width, known, bool(expected.layouts))
     if found is None:
         return Header(separator, _made_up_names(padded, width, expected), 0, stripped=stripped)
     _, last_line, cells = rows[found]
@@ -82,20 +90,20 @@ def checked_names(name: str, columns: list[str]) -> list[str]:
     return columns
 
 
-def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
-    """(how many records have the usual width, that width)"""
+def _regularity(lines: list[str], separator: str) -> tuple[bool, int, int]:
+    """(whether nearly every record holds the separator, how many have the usual width, that width)"""
     widths = Counter(len(cells) for _, _, cells in records(lines, separator) if any(cells))
-    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+    usual = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+    return widths[1] <= widths.total() / 10, *usual
 
 
-def _find_header(rows: list[list[str]], width: int, expected: Expected) -> int | None:
-    known = {normal(name) for name in (*expected.names, *LABEL_NAMES) if label_value(name) is None}
+def _find_header(rows: list[list[str]], width: int, known: set[str], names_are_sure: bool) -> int | None:
     first_data = next((index for index, cells in enumerate(rows) if _is_data(cells, width)), len(rows))
     named = [
         sum(normal(cell) in known for cell in cells) * (len(cells) >= width - 1) for cells in rows[: first_data + 1]
     ]
     # A header may hold numbers (click,2019,2020), and a row may hold a word such as "click".
-    if first_data < len(rows) and label_value(rows[first_data][0]) is not None and not expected.layouts:
+    if first_data < len(rows) and label_value(rows[first_data][0]) is not None and not names_are_sure:
         named[first_data] = 0
     if max(named):
         return max(range(len(named)), key=lambda index: (named[index], sum(map(bool, rows[index]))))

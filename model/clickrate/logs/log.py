@@ -153,7 +153,7 @@ def _open_file(path: Path, encoding: str, expected: Expected) -> Source:
     first = next((line.strip() for line in head if not line.isspace()), "")
     if "\0" in first:
         raise DataError(f"{path} is not {encoding} text; name its encoding with --encoding, such as utf-16")
-    if first.startswith("{"):
+    if first.startswith("{") or all(line.startswith('{"') for line in head[1:3] or [""]):
         return JsonLinesFile(path, encoding)
     if first == "[" or first.startswith("[{"):
         raise DataError(f"{path} is one JSON array; write it as JSON Lines, one object a line")

@@ -39,6 +39,7 @@ class Respeller:
         self._decimal, self._date_order = dialect.decimal, dialect.date_order
         self._commas_likely = decimal_commas_likely
         self._marks: dict[str, str] = {}
+        self._points_examined: set[str] = set()
 
     def __call__(self, table: pa.Table, wanted: Wanted) -> pa.Table:
         columns = {name: plain(table[name]) for name in wanted}
@@ -54,6 +55,8 @@ class Respeller:
 
     def _numbers(self, texts: dict[str, pa.Array], wanted: Wanted) -> dict[str, pa.Array]:
         grouped = {name for name, text in texts.items() if _holds_any(text, b", '\xa0\xaf")}
+        if not self._decimal:
+            grouped |= {name for name, text in texts.items() if self._may_hold_thousands_points(name, text, wanted)}
         if not grouped and "," not in (self._decimal, *self._marks.values()):
             return {}
         fits = {}
@@ -71,14 +74,24 @@ class Respeller:
         for name, (text, fit) in fits.items():
             mark = self._marks.get(name, usual)
             if mark is None:
-                for row in np.flatnonzero(fit["."] & matches(text, ","))[:1] if wanted[name] != "categorical" else ():
-                    problem = "may have a decimal comma or a thousands comma; pass --decimal , or --decimal ."
+                unclear = fit["."] & matches(text, "[,.]" if name in grouped else ",")
+                for row in np.flatnonzero(unclear)[:1] if wanted[name] != "categorical" else ():
+                    problem = "may have a decimal mark or a thousands mark; pass --decimal , or --decimal ."
                     raise CellError(int(row), name, f"{quoted(text[row].as_py())} {problem}")
                 mark = "."
             if _holds_any(text, b",. '\xa0\xaf") and fit[mark].any():
                 digits = pc.replace_substring_regex(text, f"{_GAPS}|[{'.' if mark == ',' else ','}]", "")
                 respelled[name] = pc.if_else(fit[mark], pc.replace_substring(digits, ",", "."), text)
         return respelled
+
+    def _may_hold_thousands_points(self, name: str, text: pa.Array, wanted: Wanted) -> bool:
+        """Counts such as 7, 120 and 1.382: whole numbers stop at 999, and every point has three digits after it."""
+        if name in self._points_examined or wanted[name] == "categorical" or not _holds_any(text, b"."):
+            return False
+        self._points_examined.add(name)
+        distinct = pc.utf8_trim_whitespace(text.slice(0, 5000).drop_null()).unique()
+        small, pointed = matches(distinct, r"^-?\d{0,3}$"), matches(distinct, r"^-?[1-9]\d{0,2}(\.\d{3})+$")
+        return bool((small | pointed).all() and small.sum() > 5 and pointed.sum() > 2)
 
     def _dates(self, name: str, text: pa.Array, undecided: bool) -> pa.Array:
         distinct = pc.utf8_trim_whitespace(text).dictionary_encode()

@@ -31,9 +31,7 @@ def refusal(
     if isinstance(error, ArithmeticError):
         return RequestError("a number's exponent is out of range")
     if not isinstance(error, msgspec.ValidationError):
-        reason = (
-            "it is not UTF-8" if isinstance(error, UnicodeError) else str(error).removeprefix("JSON is malformed: ")
-        )
+        reason = str(error).removeprefix("JSON is malformed: ")
         return _not_finite(body) or RequestError(f"the body is not valid JSON: {reason}", 400)
 
     message = str(error)

@@ -77,7 +77,11 @@ class Job:
 
         weights, tally = progress.best, run.fitted.encoder.new_tally()
         logits = run.held_out_logits(weights, tally)
-        slope, shift = calibrate(logits, run.labels, run.row_weights) if options.calibrate else (1.0, 0.0)
+        slope, shift = 1.0, 0.0
+        if options.calibrate:
+            level = run.levelling_shift(weights)
+            slope, shift = calibrate(logits + level, run.labels, run.row_weights)
+            shift += slope * level
         logits = (slope * logits + shift).astype(np.float32)
         figures = metrics.measure(logits, run.labels, run.row_weights)
         console.say(f"Validation at epoch {progress.best_epoch:.1f}: {figures}.")

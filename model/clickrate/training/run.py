@@ -21,6 +21,7 @@ from clickrate.options import Options
 from clickrate.scoring.network import sigmoid
 from clickrate.training import metrics
 from clickrate.training.batches import BatchMaker, in_batches, shuffled_rows
+from clickrate.training.calibration import shift_to_mean
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.console import Console
 from clickrate.training.learner import Learner, diverged
@@ -32,7 +33,7 @@ from clickrate.training.spool import Spool
 from clickrate.training.trained import Learned
 from clickrate.training.weights import Weights, dense_state, logits_of
 
-_FRAME_ROWS = 100_000
+_FRAME_ROWS, _LEVELLING_ROWS = 100_000, 50_000
 _INITIAL_SPREAD = 0.01
 _SCORED_AT_ONCE = 1024
 _PRETRAINING, _TRAINING, _REFITTING = range(3)  # each draws its own random numbers
@@ -45,7 +46,7 @@ class Run:
         self.spool, self.split, self.schema, self.options, self.machine = spool, split, schema, options, machine
         self.recipe = Recipe.of(options, split.training_rows, machine.processes)
         self.labels = spool.labels[split.held_out]
-        self.row_weights = spool.weights[split.held_out] / np.where(self.labels, 1, options.logged_negatives)
+        self.row_weights = self._true_weights(split.held_out)
         self.base_logit = math.log(split.class_weights[1] / split.class_weights[0] * options.logged_negatives)
         torch.manual_seed(options.seed)
         self._pnn = PNN(schema, options)
@@ -94,7 +95,22 @@ class Run:
         self._run_out(self._steps(learner, batches, _REFITTING), "learning the held-out rows", count, console)
         return learner.averaged()
 
+    def levelling_shift(self, weights: Weights) -> float:
+        """What makes the mean score of the training rows their click rate. Averaged weights miss it by a few percent."""
+        sample = self.spool.spread(_LEVELLING_ROWS)
+        sample = sample[self.split.roles[sample] == TRAIN]
+        logits = self._logits(weights, sample, None, counted=True)
+        return shift_to_mean(logits, self._true_weights(sample), float(sigmoid(np.array(self.base_logit))))
+
     def held_out_logits(self, weights: Weights, tally: Array | None = None, counted: bool = False) -> Array:
+        return self._logits(weights, self.split.held_out, tally, counted)
+
+    def _true_weights(self, rows: Array) -> Array:
+        """How many real impressions each row stands for."""
+        weights: Array = self.spool.weights[rows] / np.where(self.spool.labels[rows], 1, self.options.logged_negatives)
+        return weights
+
+    def _logits(self, weights: Weights, rows: Array, tally: Array | None, counted: bool) -> Array:
         """`counted`: the encoder has counted these rows, so their own fold must be left out of the click rates."""
 
         def encoded(rows: Array) -> Iterator[Encoded]:
@@ -104,10 +120,10 @@ class Run:
                 yield self._batch_maker().encode(cells, chunk) if counted else self.fitted.encoder.encode(cells, tally)
 
         self._judge.load_state_dict(weights.dense)
-        own = self.split.held_out[self.machine.share(len(self.split.held_out))]
+        own = rows[self.machine.share(len(rows))]
         logits = self.machine.from_all(torch.from_numpy(logits_of(self._judge, weights.table, encoded(own)))).numpy()
         if not np.isfinite(logits).all():
-            raise diverged("some validation scores are not numbers")
+            raise diverged("some scores are not numbers")
         return logits
 
     def rescaled(self, weights: Weights, slope: float, shift: float) -> Weights:

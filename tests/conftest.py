@@ -1,0 +1,68 @@
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import pytest
+from hypothesis import settings
+
+from clickrate_service.cli import main
+from support import Server, mixed_log, train, write
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def log_file(tmp_path_factory):
+    """A synthetic log with a field of every kind, and a row id."""
+    return write(tmp_path_factory.mktemp("log") / "ads.csv", mixed_log(6000))
+
+
+@pytest.fixture(scope="session")
+def new_rows(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("log") / "new.csv", mixed_log(2000, seed=1))
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory, log_file):
+    """One live version, with a context. Tests that change a MODELS folder take `own_models`."""
+    folder = tmp_path_factory.mktemp("trained") / "models"
+    train(folder, log_file, context="user_id,interests,device,when", hashed="session", hash_buckets=512, epochs=4)
+    return folder
+
+
+@pytest.fixture
+def own_models(tmp_path, models):
+    return shutil.copytree(models, tmp_path / "models")
+
+
+@pytest.fixture(scope="session")
+def server(models):
+    with Server(models) as running:
+        yield running
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the real entry point in this process. An error that would print a traceback fails the test."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["clickrate", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        code = stop.value.code
+        return Outcome(1, out, err + code) if isinstance(code, str) else Outcome(code or 0, out, err)
+
+    return run

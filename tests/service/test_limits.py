@@ -1,0 +1,125 @@
+"""Access, limits, overload, and what the log holds."""
+
+import gzip
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from support import Server, eventually, mixed_log
+
+TOKEN = "s3cret-token"
+ROWS = mixed_log(40, seed=1).to_pylist()
+HEAD = b"POST /predict HTTP/1.1\r\nhost: x\r\nauthorization: Bearer %b\r\n" % TOKEN.encode()
+
+
+@pytest.fixture(scope="module")
+def guarded(models):
+    flags = [
+        "--max-body-mib",
+        1,
+        "--max-waiting-mib",
+        1,
+        "--read-timeout-seconds",
+        2,
+        "--allow-unknown-fields",
+        "--model-name",
+        "ads",
+    ]
+    with Server(models, *flags, "--log-level", "debug", env={"CLICKRATE_TOKEN": TOKEN}) as server:
+        server.client.headers["Authorization"] = f"Bearer {TOKEN}"
+        yield server
+
+
+def connect(server, sent):
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=30)
+    connection.sendall(sent)
+    return connection
+
+
+def test_the_token_guards_all_but_the_probes_and_metrics(guarded):
+    with httpx.Client(base_url=guarded.url, headers={"Authorization": "Bearer wrong"}, trust_env=False) as stranger:
+        closed = [
+            stranger.post("/predict"),
+            stranger.post("/v2/models/ads/infer"),
+            *map(stranger.get, ["/model", "/docs", "/openapi.json", "/v2/models/ads"]),
+        ]
+        unguarded = [stranger.get(path) for path in ("/healthz", "/readyz", "/metrics", "/v2/health/ready")]
+
+    assert {reply.status_code for reply in closed} == {401} and {reply.status_code for reply in unguarded} == {200}
+    assert [guarded.client.get(f"/v2/models/{name}").status_code for name in ("ads", "other")] == [200, 404]
+
+
+def test_a_100_mb_body_is_refused_before_it_is_sent(server):
+    with connect(server, HEAD + b"content-length: 100000000\r\n\r\n") as connection:
+        assert connection.recv(999).startswith(b"HTTP/1.1 413")
+
+
+def test_the_limit_also_holds_for_chunked_and_compressed_bodies(guarded):
+    chunked = guarded.client.post("/predict", content=(b" " * 2**16 for _ in range(20)))
+    compressed = guarded.client.post(
+        "/predict", content=gzip.compress(b" " * 2**26), headers={"Content-Encoding": "gzip"}
+    )
+
+    assert chunked.status_code == compressed.status_code == 413 and "1 MiB" in compressed.json()["error"]
+
+
+@pytest.mark.parametrize("sent", [HEAD, HEAD + b"content-length: 50\r\n\r\n{"], ids=["headers", "body"])
+def test_a_request_that_never_finishes_arriving_gets_408(guarded, sent):
+    with connect(guarded, sent) as connection:
+        assert connection.recv(999).startswith(b"HTTP/1.1 408")
+
+
+def test_waiting_work_is_bounded_in_bytes(guarded):
+    body = json.dumps({"impressions": ROWS}).encode() + b" " * 500_000
+    with connect(guarded, HEAD + b"content-length: 900000\r\n\r\n" + b" " * 800_000):
+        reply = eventually(
+            lambda: (reply := guarded.client.post("/predict", content=body)).status_code == 503 and reply
+        )
+
+    assert reply.headers["Retry-After"] == "1" and guarded.metric("shed_requests_total", reason="full") >= 1
+    eventually(lambda: guarded.client.post("/predict", content=body).is_success)
+
+
+@pytest.mark.parametrize("padding", [0, 2**21], ids=["small", "large"])
+def test_work_past_its_deadline_gets_503_unscored(server, padding):
+    before = server.metric("impressions_total"), server.metric("shed_requests_total", reason="deadline")
+
+    reply = server.client.post(
+        "/predict", content=json.dumps({"impressions": ROWS}) + " " * padding, headers={"X-Deadline-Ms": "0"}
+    )
+
+    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
+    assert (server.metric("impressions_total"), server.metric("shed_requests_total", reason="deadline")) == (
+        before[0],
+        before[1] + 1,
+    )
+
+
+def test_a_largest_request_is_scored_while_probes_are_answered(server):
+    body, probes = json.dumps({"impressions": ROWS * 1250}), 0
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(httpx.post, f"{server.url}/predict", content=body, timeout=60, trust_env=False)
+        while not reply.done():
+            probes += server.client.get("/healthz").is_success
+
+    assert len(reply.result().json()["ctr"]) == 50_000 and probes > 1
+
+
+def test_fields_sent_ahead_of_the_model_are_counted_and_never_become_labels(guarded):
+    assert guarded.ctr([{"upcoming": 1, "slot": "top"}]) == guarded.ctr([{"slot": "top"}])
+    assert guarded.metric("unknown_field_requests_total") == 1
+    assert "upcoming" not in guarded.client.get("/metrics").text
+
+
+def test_the_log_is_json_holds_no_value_or_token_and_hints_once_at_a_context(guarded):
+    guarded.predict([{"price": "private-value"}])
+    for _ in range(3):
+        guarded.ctr([{"ad_id": "private-value"}] * 20, context={"user_id": "private-value", "slot": "top"})
+
+    hints = [entry["flag"] for entry in map(json.loads, guarded.log.splitlines()) if "flag" in entry]
+
+    assert hints == ["--context user_id,slot"]
+    assert TOKEN not in guarded.log and "private-value" not in guarded.log

@@ -1,0 +1,95 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
+
+from clickrate import PNNClassifier, Scorer
+from clickrate.errors import OptionError
+from clickrate.estimator import indexed_table
+from clickrate.synthetic import ad_log
+from support import SMALL, agree
+
+FRAME = ad_log(6000)[0].to_pandas()
+X, y = FRAME.drop(columns="click"), FRAME["click"]
+
+
+def test_it_works_in_clone_cross_validation_and_grid_search():
+    model = PNNClassifier(**SMALL)
+
+    search = GridSearchCV(
+        model, {"product": ["inner", "outer"], "embedding_dim": np.array([3])}, cv=2, scoring="neg_log_loss"
+    ).fit(X, y)
+
+    assert clone(model).get_params() == model.get_params()
+    assert cross_val_score(model, X, y, cv=2, scoring="roc_auc").min() > 0.55
+    assert search.predict_proba(X).shape == (6000, 2)
+
+
+def test_predict_gives_the_callers_own_classes_also_after_pickling():
+    model = PNNClassifier(**SMALL).fit(X, np.where(y, "click", "skip"))
+    probabilities = model.predict_proba(X)
+
+    restored = pickle.loads(pickle.dumps(model))
+
+    assert restored.predict(X).tolist() == model.classes_[probabilities.argmax(1)].tolist()
+    assert restored.predict_proba(X).tolist() == probabilities.tolist()
+    assert roc_auc_score(y, probabilities[:, 0]) > 0.6
+
+
+def test_dnn_ctr_arrays_train_and_their_values_multiply_the_embeddings(tmp_path):
+    rng = np.random.default_rng(0)
+    Xi, Xv = (
+        rng.integers(4, size=(6000, 3, 1)) + 2**24,
+        rng.normal(size=(6000, 3)),
+    )  # past what a float32 can tell apart
+    labels = rng.random(6000) < 1 / (1 + np.exp(-3 * Xv[:, 0] * np.where(Xi[:, 0, 0] % 2, 1, -1)))
+
+    model = PNNClassifier(**SMALL, refit=True).fit(
+        (Xi[:5000], Xv[:5000]), labels[:5000], valid=((Xi[5000:], Xv[5000:]), labels[5000:])
+    )
+    model.save(tmp_path)
+
+    request = {f"f{field + 1}": {str(Xi[0, field, 0]): Xv[0, field]} for field in range(3)}
+    assert model.validation_.auc > 0.85 and model.trained_.record.refitted
+    assert agree(Scorer(tmp_path).predict([request]), model.predict_proba((Xi[:1], Xv[:1]))[:, 1])
+    assert cross_val_score(clone(model), indexed_table(Xi, Xv), labels, cv=2, scoring="roc_auc").min() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("metric", "greater_is_better", "best"), [(roc_auc_score, None, max), (brier_score_loss, False, min)]
+)
+def test_it_stops_by_the_callers_metric(metric, greater_is_better, best):
+    seen = []
+
+    def recorded(labels, probabilities):
+        seen.append(metric(labels, probabilities))
+        return seen[-1]
+
+    model = PNNClassifier(
+        **SMALL | {"epochs": 8}, metric=recorded, greater_is_better=greater_is_better, calibrate=False
+    )
+    model.fit(X[:4000], y[:4000], valid=(X[4000:], y[4000:]))
+
+    assert metric(y[4000:], model.predict_proba(X[4000:])[:, 1]) == pytest.approx(best(seen), abs=1e-5)
+
+
+def test_fitting_leaves_torchs_global_state_alone():
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+
+    PNNClassifier(**SMALL).fit(X.to_numpy()[:500], y[:500]).predict(X.to_numpy()[:5])
+
+    assert torch.equal(torch.get_rng_state(), state) and torch.get_num_threads() == threads
+
+
+def test_mistakes_get_plain_errors():
+    with pytest.raises(NotFittedError):
+        PNNClassifier().predict(X)
+    with pytest.raises(OptionError, match="product: should be 'inner'"):
+        PNNClassifier(product="cross").fit(X, y)
+    with pytest.raises(ValueError, match="two classes"):
+        PNNClassifier().fit(X, np.arange(6000) % 3)

@@ -1,0 +1,117 @@
+import json
+import shutil
+
+import pytest
+
+from clickrate import Scorer
+from clickrate.errors import VersionError
+from clickrate.versions.manifest import FORMAT, read_manifest
+from clickrate.versions.store import Store
+from support import ROOT, agree, clone_version
+
+
+@pytest.fixture
+def store(own_models):
+    """Versions v1 to v4 besides the trained one, promoted in turn."""
+    for name in ("v1", "v2", "v3", "v4"):
+        Store(own_models).promote(clone_version(own_models, name).name)
+    return Store(own_models)
+
+
+def statuses(cli, store):
+    return {
+        entry["version"]: entry["status"]
+        for entry in json.loads(cli("versions", store.path, "--json").out)
+        if entry["status"]
+    }
+
+
+def test_rollback_walks_back_and_holds_until_the_next_promote(cli, store):
+    cli("rollback", store.path)
+    cli("rollback", store.path)
+    assert statuses(cli, store) == {"v2": "live, held", "v1": "previous"}
+
+    cli("promote", store.path, "v4")
+    assert statuses(cli, store) == {"v4": "live", "v2": "previous"}
+
+
+def test_rollback_first_ends_a_canary(cli, store):
+    cli("promote", store.path, "v1", "--share", 0.1)
+    assert statuses(cli, store) == {"v4": "live", "v3": "previous", "v1": "canary 0.1"}
+
+    cli("rollback", store.path)
+    assert statuses(cli, store) == {"v4": "live, held", "v3": "previous"}
+
+
+def test_prune_spares_the_live_previous_and_canary_versions_and_foreign_folders(cli, store):
+    store.promote("v1", share=0.5)
+    (store.path / "notes").mkdir()
+    (store.path / "notes/manifest.json").write_text("{}")
+
+    cli("prune", store.path, "--keep", 0)
+
+    assert store.names() == ["notes", "v1", "v3", "v4"]
+
+
+def test_bad_promotions_change_nothing(cli, store):
+    before = store.state()
+    (store.path / "v2/general.onnx").write_bytes(b"")
+
+    assert "no version" in cli("promote", store.path, "v9").err
+    assert "damaged" in cli("promote", store.path, "v2").err
+    assert "--share" in cli("promote", store.path, "v1", "--share", 0).err
+    assert "canary needs another version" in cli("promote", store.path, "v4", "--share", 0.5).err
+    assert store.state() == before
+
+
+def test_there_is_nothing_to_roll_back_to_at_first(cli, own_models):
+    assert "was live before" in cli("rollback", own_models).err
+
+
+def test_a_version_with_any_file_missing_short_or_altered_does_not_load(own_models):
+    folder = Store(own_models).live_folder()
+    for path in sorted(folder.iterdir()):
+        whole = path.read_bytes()
+        middle = whole.index(b'log_loss": 0.') + 13 if path.suffix == ".json" else len(whole) // 2
+        for damaged in (whole[:-5], whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :], None):
+            path.unlink() if damaged is None else path.write_bytes(damaged)
+            with pytest.raises(VersionError, match=f"damaged: {path.name}"):
+                Scorer(own_models)
+        path.write_bytes(whole)
+
+    assert Scorer(own_models).version == folder.name
+
+
+def test_a_version_whose_samples_score_differently_does_not_load(own_models):
+    folder = Store(own_models).live_folder()
+    manifest = read_manifest(folder)
+    manifest.sample_logits[3] += 0.001
+    manifest.write(folder)
+
+    with pytest.raises(VersionError, match="does not give the scores"):
+        Scorer(folder)
+
+
+def test_a_later_format_asks_for_an_upgrade(own_models):
+    folder = Store(own_models).live_folder()
+    read_manifest(folder).model_copy(update={"format": FORMAT + 1}).write(folder)
+
+    with pytest.raises(VersionError, match="upgrade"):
+        Scorer(folder)
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_every_released_format_still_scores_and_can_be_continued(number, tmp_path, new_rows):
+    from support import train
+
+    fixture = ROOT / f"tests/fixtures/format-{number}"
+    expected = json.loads((fixture / "expected.json").read_text())
+    models = shutil.copytree(fixture / "models", tmp_path / "models")
+
+    for backend in ("onnx", "torchscript"):
+        assert agree(Scorer(models, backend).predict(expected["impressions"]), expected["ctr"])
+    assert Scorer(models, precision="int8").predict(expected["impressions"]) == pytest.approx(expected["ctr"], rel=0.1)
+    assert (
+        "neither learned from"
+        in train(models, new_rows, continue_from=models, int8=False, embedding_dim=2, hidden_units=(8, 4)).reason
+    )
