@@ -1,6 +1,7 @@
 """The model's commands. Each imports what it needs when it runs, so that --help is instant."""
 
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,6 +48,7 @@ def _scorer(models: Path, given: Given) -> Any:
     runtime = checked(
         RuntimeOptions, {name: given.pop(name) for name in RuntimeOptions.__dataclass_fields__ if name in given}
     )
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # for torch: the Scorer's threads already take every CPU
     return Scorer(models, **asdict(runtime), threads=allowed_cpus())
 
 

@@ -19,7 +19,7 @@ from clickrate.logs.tables import columns_of
 from clickrate.options import Options, training_options
 from clickrate.scoring.network import sigmoid
 from clickrate.scoring.scorer import Model
-from clickrate.training.machine import training_machine
+from clickrate.training.machine import torch_threads, training_machine
 from clickrate.training.pipeline import Job
 
 
@@ -77,7 +77,8 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
         """Logits."""
         check_is_fitted(self, "trained_")
         batches = self._model.read_table(_table(X), dialect=self.trained_.options)
-        return np.concatenate([np.empty(0), *map(self._model.logits, batches)])
+        with torch_threads(self.trained_.options.threads):
+            return np.concatenate([np.empty(0), *map(self._model.logits, batches)])
 
     def predict_proba(self, X: Any) -> Array:
         """(rows, 2). The second column is the ctr that the saved version serves."""
@@ -92,7 +93,8 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
     def save(self, models: str | Path) -> Published:
         """Publish a version into a MODELS folder. It goes live on the same terms as with `clickrate train`."""
         check_is_fitted(self, "trained_")
-        return publish(self.trained_, Path(models))
+        with torch_threads(self.trained_.options.threads):
+            return publish(self.trained_, Path(models))
 
     @cached_property
     def _model(self) -> Model:

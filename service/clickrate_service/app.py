@@ -50,6 +50,7 @@ class Service(FastAPI):
         authorize = self._authorize if self.settings.token else None
         self.gateway = Gateway(self.settings, Batcher(self.lifecycle, self.counters), self.counters, authorize)
         gc.freeze()  # a full collection would walk every imported module, for tens of milliseconds
+        gc.set_threshold(20_000)  # requests in flight would set off collections that find nothing
         if self._when_ready:
             print(self._when_ready, flush=True)
         yield {"read_timeout_seconds": self.settings.read_timeout_seconds}

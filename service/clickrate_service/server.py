@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import os
 import signal
 import socket
 import sys
@@ -41,6 +42,7 @@ class _AppFactory:
         from clickrate_service.app import Service
         from clickrate_service.counters import Board
 
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # for torch: the workers already take every CPU
         try:
             runtime = Runtime(
                 **{name: getattr(self.settings, name) for name in RuntimeOptions.__dataclass_fields__}

@@ -22,6 +22,8 @@ def guarded(models):
         1,
         "--max-waiting-mib",
         1,
+        "--keep-alive-seconds",
+        1,
         "--read-timeout-seconds",
         2,
         "--allow-unknown-fields",
@@ -70,6 +72,18 @@ def test_the_limit_also_holds_for_chunked_and_compressed_bodies(guarded):
 def test_a_request_that_never_finishes_arriving_gets_408(guarded, sent):
     with connect(guarded, sent) as connection:
         assert connection.recv(999).startswith(b"HTTP/1.1 408")
+
+
+def test_pipelined_and_head_requests_are_answered_and_an_idle_connection_is_closed(guarded):
+    scoring, probe = (
+        HEAD + b'content-length: 20\r\n\r\n{"impressions":[{}]}',
+        HEAD.replace(b"POST /predict", b"HEAD /docs"),
+    )
+
+    with connect(guarded, scoring * 2 + probe + b"\r\n") as connection:
+        received = connection.makefile("rb").read()
+
+    assert (received.count(b"HTTP/1.1 200"), received.count(b'"ctr"')) == (3, 2)
 
 
 def test_waiting_work_is_bounded_in_bytes(guarded):

@@ -54,7 +54,7 @@ def _batches(cells: Cells, context_fields: int) -> Iterator[Cells]:
 
 
 def _exported(folder: Path, layout: Layout, encoder: Encoder) -> Iterator[tuple[str, Callable[[Encoded], Array]]]:
-    on_cpu = Runtime(device="cpu", threads=torch.get_num_threads())
+    on_cpu = Runtime(device="cpu")
     session = onnx_session(folder / WHOLE_GRAPH, on_cpu)
     names = WHOLE_INPUTS[: len(session.get_inputs())]
     yield WHOLE_GRAPH, lambda encoded: session.run(None, dict(zip(names, encoded.arrays, strict=False)))[0]
@@ -64,7 +64,7 @@ def _exported(folder: Path, layout: Layout, encoder: Encoder) -> Iterator[tuple[
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             yield TORCHSCRIPT, lambda encoded: torch_logits(script, encoded)
         script = None
-        runtimes.append(Runtime("torchscript", "cpu", threads=on_cpu.threads))
+        runtimes.append(Runtime("torchscript", "cpu"))
     for runtime in runtimes:
         network = open_network(folder, layout, encoder.list_slots, runtime)
         yield f"the {runtime.backend} backend", network.logits

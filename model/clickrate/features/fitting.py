@@ -107,7 +107,8 @@ def fit_vocabulary(previous: Encoder, counter: Counter, schema: Schema, options:
     frequent |= embedding_rows(previous.table)[locate(previous.table, keys)] > 0
     fixed_rows = int(_fixed_rows(previous.slots).sum())
     table = np.zeros((2 * len(keys) + 1, 2), np.uint64)
-    new_places = insert(table, keys)
+    new_places, by_count = np.empty(len(keys), np.int64), np.argsort(-counts[:, 0], kind="stable")
+    new_places[by_count] = insert(table, keys[by_count])  # frequent values are found at the first probe
     embedding_rows(table)[new_places] = np.where(frequent, fixed_rows - 1 + np.cumsum(frequent), -1)
 
     base_rate = (counter.totals[1] + 0.5) / (counter.totals[0] + 1)

@@ -21,6 +21,7 @@ BUCKETS = 32
 _MAX_DEVIATIONS = 6.0
 _MAX_WEIGHT = 100.0  # times the field's usual weight
 _NO_KEY = uint64(0)
+_PROBES_AHEAD = 31
 
 
 @inlined
@@ -43,15 +44,15 @@ def slot_key(cell: Word, slot: int, slots: Array) -> Word:
 
 @inlined
 def log_scale(number: float) -> float:
-    return float(np.copysign(np.log1p(min(abs(float64(number)), 1e38)), number))
+    return float(np.copysign(np.log(1 + min(abs(float64(number)), 1e38)), number))
 
 
 @inlined
 def _bucket(edges: Array, slot: int, number: float) -> int:
     """Compared as float32, so that a float32 column and its decimal text fall alike."""
     bucket, rounded = 0, float32(number)
-    for edge in range(BUCKETS):
-        bucket += edges[uint64(slot), uint64(edge)] <= rounded  # the padding is NaN
+    for step in (16, 8, 4, 2, 1):  # a binary search without branches; the padding is NaN
+        bucket += step * (edges[uint64(slot), uint64(bucket + step - 1)] <= rounded)
     return bucket
 
 
@@ -73,43 +74,69 @@ def look_up(
     table: Array,
     fold_statistics: Array,
     folds: Array,
+    keys: Array,
     ids: Array,
     values: Array,
     tally: Array,
 ) -> int:
-    """Fill ids (B, F) and values (B, 2, F), but for lists. Gives how many leading slots all rows share."""
-    rows, shared = len(words), 0
-    while shared < len(slots) and _same_in_all_rows(words, slots[shared, COLUMN]):
+    """Fill ids (B, F) and values (B, 2, F), but for lists. Gives how many leading slots all rows share.
+
+    It goes slot by slot through a block of rows, so that branches on the kind are predictable, and announces each
+    slot's probes while it works on earlier ones. `keys` is scratch, (F, rows in a block).
+    """
+    rows, count, shared = len(words), len(slots), 0
+    while shared < count and _same_in_all_rows(words, slots[shared, COLUMN]):
         shared += 1
-    for row in range(-2, rows):
-        if row + 2 < rows:
-            for slot in range(shared if row > -2 else 0, len(slots)):
-                expect(table, slot_key(words[row + 2, uint64(slots[slot, COLUMN])], slot, slots))
-        if row < 0:
-            continue
-        fold = as_int(folds[row]) if len(folds) else -1
-        copied = shared if row and fold < 0 else 0
-        for slot in range(copied):
-            ids[row, slot] = ids[0, slot]
-            values[row, 0, slot], values[row, 1, slot] = values[0, 0, slot], values[0, 1, slot]
-        for slot in range(copied, len(slots)):
-            kind, cell = slots[slot, KIND], words[row, uint64(slots[slot, COLUMN])]
-            if kind == LIST:
+    copied = 0 if len(folds) else shared  # click rates differ by fold
+    for start in range(0, rows, keys.shape[1]):
+        block = min(keys.shape[1], rows - start)
+        first, ahead = (copied if start else 0), 1 + _PROBES_AHEAD // block
+        for announced in range(first, count + ahead):
+            if announced < count:
+                column = uint64(slots[announced, COLUMN])
+                for index in range(1 if announced < copied else block):
+                    keys[announced, index] = key = slot_key(words[uint64(start + index), column], announced, slots)
+                    expect(table, key)
+            slot = announced - ahead
+            if slot < first or slots[slot, KIND] == LIST:
                 continue
-            own_row, rate, magnitude = _entry(table, slot_key(cell, slot, slots), fold_statistics, fold)
-            offset, state = UNSEEN_ROW, KNOWN if own_row else UNSEEN
-            if cell == MISSING:
-                offset, state = MISSING_ROW, ABSENT
-            elif kind == NUMBER or kind == MINMAX:
-                number = uint64(cell).view(float64)
-                offset, state = FIRST_BUCKET_ROW + _bucket(edges, slot, number), KNOWN
-                scaled = log_scale(number) if kind == NUMBER else number
-                magnitude = (scaled - scaling[slot, 0]) * scaling[slot, 1]
-                magnitude = min(max(magnitude, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
-            ids[row, slot] = own_row if own_row > 0 else slots[slot, FIRST_ROW] + offset
-            values[row, 0, slot], values[row, 1, slot] = magnitude, rate
-            tally[slot, state] += rows if slot < shared and fold < 0 else 1
+            at, unseen, absent, done = uint64(slot), 0, 0, 1 if slot < copied else block
+            kind, column, first_row = slots[at, KIND], uint64(slots[at, COLUMN]), slots[at, FIRST_ROW]
+            for index in range(done):
+                row = uint64(start + index)
+                cell, offset = words[row, column], UNSEEN_ROW
+                own_row, rate, magnitude = _entry(
+                    table, keys[at, index], fold_statistics, as_int(folds[row]) if len(folds) else -1
+                )
+                if cell == MISSING:
+                    offset, absent = MISSING_ROW, absent + 1
+                elif kind == NUMBER or kind == MINMAX:
+                    number = uint64(cell).view(float64)
+                    offset = FIRST_BUCKET_ROW + _bucket(edges, slot, number)
+                    magnitude = ((log_scale(number) if kind == NUMBER else number) - scaling[at, 0]) * scaling[at, 1]
+                    magnitude = min(max(magnitude, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
+                else:
+                    unseen += own_row == 0
+                ids[row, at] = own_row if own_row > 0 else first_row + offset
+                values[row, 0, at], values[row, 1, at] = magnitude, rate
+            times = rows if slot < copied else 1
+            tally[at, KNOWN] += times * (done - unseen - absent)
+            tally[at, UNSEEN] += times * unseen
+            tally[at, ABSENT] += times * absent
+    _repeat_first_row(ids, values, copied)
     return shared
+
+
+@inlined
+def _repeat_first_row(ids: Array, values: Array, slots: int) -> None:
+    for row in range(1, len(ids)):
+        at = uint64(row)
+        for slot in range(slots):
+            ids[at, slot], values[at, 0, slot], values[at, 1, slot] = (
+                ids[0, slot],
+                values[0, 0, slot],
+                values[0, 1, slot],
+            )
 
 
 @inlined

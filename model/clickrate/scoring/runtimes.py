@@ -26,7 +26,6 @@ class Runtime:
     backend: Backend = "onnx"
     device: Device = "auto"
     precision: Precision = "fp32"
-    threads: int = 1
     gpu: int = 0
 
     def settled(self) -> "Runtime":
@@ -39,7 +38,7 @@ class Runtime:
         if lack and self.device == "cuda":
             raise OptionError(f"device cuda cannot run here: {lack}")
         device: Device = "cpu" if lack or self.device == "cpu" or self.precision == "int8" else "cuda"
-        return Runtime(self.backend, device, self.precision, self.threads, self.gpu)
+        return Runtime(self.backend, device, self.precision, self.gpu)
 
     def _why_no_gpu(self) -> str | None:
         if self.backend == "torchscript":
@@ -68,7 +67,7 @@ def open_network(folder: Path, layout: Layout, list_slots: Array, runtime: Runti
 
 def onnx_session(path: Path, runtime: Runtime) -> Any:
     options = ort.SessionOptions()
-    options.intra_op_num_threads = runtime.threads  # its default ignores cgroup quotas
+    options.intra_op_num_threads = 1  # its default ignores cgroup quotas
     options.enable_mem_pattern = False  # it would keep a plan for every batch size that it meets
     options.log_severity_level = 3
     if runtime.device != "cuda":
@@ -120,7 +119,6 @@ def load_torchscript(folder: Path) -> Any:
 
 def _torchscript_graphs(folder: Path, runtime: Runtime) -> tuple[Graph, Graph | None]:
     torch, device = _torch(), f"cuda:{runtime.gpu}" if runtime.device == "cuda" else "cpu"
-    torch.set_num_threads(runtime.threads)
     module = load_torchscript(folder)
     module.whole.table = torch.empty(0)  # the mapped copy serves, and workers share it
     module.to(device)

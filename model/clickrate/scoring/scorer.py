@@ -1,6 +1,7 @@
 """A loaded version: its encoder and its network."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ _INT8_AGREEMENT = 0.02  # another CPU may round an activation to the next of its
 
 class Model:
     """Everything between raw values and a score, wherever its parts came from."""
+
+    threads = 1
 
     def __init__(self, schema: Schema, encoder: Encoder, network: Network, reader: RequestReader | None = None) -> None:
         self.schema, self.encoder, self.network = schema, encoder, network
@@ -55,7 +58,10 @@ class Model:
         if rows <= _ENCODED_AT_ONCE:
             return self.network.logits(self.encoder.encode(cells, tally))
         parts = (cells.take(slice(start, start + _ENCODED_AT_ONCE)) for start in range(0, rows, _ENCODED_AT_ONCE))
-        return np.concatenate([self.logits(part, tally) for part in parts])
+        if self.threads == 1 or tally is not None:
+            return np.concatenate([self.logits(part, tally) for part in parts])
+        with ThreadPoolExecutor(self.threads) as pool:  # the kernels and the runtimes all release the GIL
+            return np.concatenate(list(pool.map(self.logits, parts)))
 
 
 class Scorer(Model):
@@ -67,10 +73,12 @@ class Scorer(Model):
         backend: Backend = "onnx",
         device: Device = "auto",
         precision: Precision = "fp32",
-        threads: int = 1,
         gpu: int = 0,
+        threads: int = 1,
     ) -> None:
-        self._asked = checked(Runtime, asdict(Runtime(backend, device, precision, threads, gpu)), naming=str)
+        """`threads` share the rows of a large call."""
+        self._asked = checked(Runtime, asdict(Runtime(backend, device, precision, gpu)), naming=str)
+        self.threads = max(threads, 1)
         self.runtime = self._asked.settled()
         self.folder = Store(Path(models)).live_folder().resolve()
         self.manifest = read_manifest(self.folder)
@@ -88,7 +96,7 @@ class Scorer(Model):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By path: the process that unpickles it maps the same version's files."""
-        return Scorer, (self.folder, *asdict(self._asked).values())
+        return Scorer, (self.folder, *asdict(self._asked).values(), self.threads)
 
     def _check_samples(self) -> None:
         samples, int8 = self.manifest.samples, self.runtime.precision == "int8" and self.manifest.int8

@@ -53,6 +53,17 @@ class Machine:
 
 
 @contextmanager
+def torch_threads(count: int | None) -> Iterator[None]:
+    """torch's own default ignores cgroup quotas, and its spare threads spin."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or max(allowed_cpus() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def training_machine(options: Options) -> Iterator[Machine]:
     """Puts back what it changes in torch: PNNClassifier runs inside other people's programs."""
     if options.device == "cuda" and not torch.cuda.is_available():
@@ -61,8 +72,7 @@ def training_machine(options: Options) -> Iterator[Machine]:
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_gpu else torch.device("cpu")
     processes = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
     with ExitStack() as restore:
-        restore.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(options.threads or max(allowed_cpus() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1))
+        restore.enter_context(torch_threads(options.threads))
         restore.callback(torch.set_flush_denormal, False)
         torch.set_flush_denormal(True)  # decayed weights become denormal, and those are many times slower
         restore.enter_context(torch.random.fork_rng([device] if on_gpu else []))

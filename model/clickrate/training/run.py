@@ -96,7 +96,7 @@ class Run:
         return learner.averaged()
 
     def levelling_shift(self, weights: Weights) -> float:
-        """What makes the mean score of the training rows their click rate. Averaged weights miss it by a few percent."""
+        """Brings the training rows' mean score to their click rate, which averaged weights miss by a few percent."""
         sample = self.spool.spread(_LEVELLING_ROWS)
         sample = sample[self.split.roles[sample] == TRAIN]
         logits = self._logits(weights, sample, None, counted=True)
