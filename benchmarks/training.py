@@ -1,0 +1,173 @@
+#!/usr/bin/env python3
+"""Training speed and memory on one core, beside the usual way. Prints Markdown tables."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from sklearn.preprocessing import LabelEncoder
+
+import workload
+from clickrate import PNNClassifier
+from clickrate.features.inference import infer_schema
+from clickrate.logs.log import Log
+from clickrate.options import Options
+from clickrate.training.console import Console
+from clickrate.training.machine import Machine
+from clickrate.training.run import Run
+from clickrate.training.split import split_rows
+from clickrate.training.spool import spool_logs
+from harness import CLICKRATE, SERVER_CORE, WORK, Client, row, seconds, served, table
+
+BATCH, ROWS = 4096, 300_000
+
+
+def log_with(categories):
+    """Long-tailed ids, each of which appears at least once."""
+    rng, size = np.random.default_rng(0), categories // len(workload.CATEGORICAL)
+    log = workload.arrow_log(rng, ROWS).select(["label", *workload.NUMERIC])
+    for name in workload.CATEGORICAL:
+        ids = np.concatenate([np.arange(size), (size ** rng.random(ROWS - size)).astype(int)])
+        log = log.append_column(name, pa.array(rng.permutation(ids)))
+    return log
+
+
+def plain_rows_per_second(log):
+    ids = torch.from_numpy(
+        np.stack(
+            [log[name].to_numpy().clip(max=31 if name in workload.NUMERIC else None) for name in workload.FIELDS], 1
+        )
+    )
+    labels, model = (
+        torch.from_numpy(log["label"].to_numpy().astype(np.float32)),
+        workload.stock_model((ids.amax(0) + 1).tolist(), "small"),
+    )
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-5)
+
+    def step():
+        rows = torch.randint(len(ids), (BATCH,))
+        optimizer.zero_grad()
+        torch.nn.functional.binary_cross_entropy(model(ids[rows]).flatten(), labels[rows]).backward()
+        optimizer.step()
+
+    return BATCH / seconds(step, rounds=25)
+
+
+def own_rows_per_second(log):
+    """From what two more epochs add to a whole fit, so shuffling, encoding and validation count too."""
+    options = {
+        "categorical": workload.CATEGORICAL,
+        "min_count": 1,
+        "batch_size": BATCH,
+        "threads": 1,
+        "early_stopping": False,
+    }
+
+    def fit(epochs, rows=ROWS):
+        started = time.perf_counter()
+        PNNClassifier(epochs=epochs, **options).fit(log.slice(0, rows), valid=log.slice(0, BATCH))
+        return time.perf_counter() - started
+
+    fit(1, 2 * BATCH)
+    return 2 * ROWS / (fit(3) - fit(1))
+
+
+def step():
+    table("categories", "plain loop, rows/s", "clickrate", "times", "clickrate without bfloat16", "times")
+    for categories in (50_000, 2_000_000):
+        log = log_with(categories)
+        torch.set_flush_denormal(True)  # as clickrate does for itself
+        plain, own = plain_rows_per_second(log), own_rows_per_second(log)
+        with mock.patch.object(Machine, "has_bfloat16", False):
+            in_fp32 = own_rows_per_second(log)
+        row(f"{categories:,}", plain, own, f"{own / plain:.1f}", in_fp32, f"{in_fp32 / plain:.1f}")
+
+
+def encoding():
+    path, options = workload.cached_log(WORK / "1000000.csv", 1_000_000), Options(min_count=1)
+
+    def with_pandas():
+        frame = pd.read_csv(path, dtype=dict.fromkeys(workload.CATEGORICAL, str))
+        ids = [LabelEncoder().fit_transform(frame[name].fillna("")) for name in workload.CATEGORICAL]
+        return np.stack(ids, 1), np.log1p(frame[workload.NUMERIC].fillna(0).to_numpy(np.float32))
+
+    def with_clickrate():
+        log = Log.open([path], options)
+        schema = infer_schema(log, options).schema
+        spool = spool_logs([log], schema, None, Console(False).bar("", ""))
+        encoder = Run(
+            spool, split_rows(spool, schema, options), schema, options, Machine(torch.device("cpu")), None
+        ).fitted.encoder
+        for chunk in spool.chunks():
+            encoder.encode(spool.cells.take(chunk))
+
+    theirs, ours = (seconds(way, rounds=1) for way in (with_pandas, with_clickrate))
+    table("a million rows, CSV to ids", "pandas and LabelEncoder", "clickrate", "times")
+    row("seconds", f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.1f}")
+
+
+def trained(log, models, *flags):
+    """(seconds, peak anonymous MiB) of the whole command."""
+    shutil.rmtree(models, ignore_errors=True)
+    started, peak = time.perf_counter(), 0
+    with subprocess.Popen(
+        [*CLICKRATE, "train", log, "--out", models, "--epochs", "1", "--no-verbose", *flags], stdout=subprocess.DEVNULL
+    ) as run:
+        while run.poll() is None:
+            _, found, rest = Path(f"/proc/{run.pid}/status").read_text().partition("RssAnon:")
+            peak = max(peak, int(rest.split()[0]) / 1024 if found else 0)
+            time.sleep(0.05)
+    assert run.returncode == 0
+    return time.perf_counter() - started, float(peak)
+
+
+def scale():
+    table("rows, one epoch, trained and published", "seconds", "peak anonymous MiB")
+    for rows in (1_000_000, 10_000_000):
+        row(f"{rows:,}", *trained(workload.cached_log(WORK / f"{rows}.csv", rows), WORK / "scale-models"))
+
+
+def big_table():
+    ids, models = np.arange(1_150_000), WORK / "big-models"
+    pd.DataFrame({"label": ids % 3 // 2, "item_id": ids, "shop_id": ids % 9}).to_parquet(WORK / "big.parquet")
+    trained(
+        WORK / "big.parquet",
+        models,
+        "--categorical",
+        "item_id",
+        "--min-count",
+        "1",
+        "--embedding-dim",
+        "512",
+        "--hidden-units",
+        "8",
+    )
+    table("embeddings, GiB", "backend", "the last item's score")
+    size = next(models.glob("*/embeddings.npy")).stat().st_size / 2**30
+    for backend in ("onnx", "torchscript"):
+        with served(models, "--backend", backend) as (_, port), Client(port) as client:
+            row(
+                f"{size:.2f}", backend, client.send(client.request(b'{"impressions": [{"item_id": 1149999}]}')).decode()
+            )
+    shutil.rmtree(models)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (step, encoding, scale, big_table)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all if left out")
+    parser.add_argument("--core", type=int, default=SERVER_CORE)
+    args = parser.parse_args()
+    os.sched_setaffinity(0, {args.core})
+    torch.set_num_threads(1)
+    WORK.mkdir(exist_ok=True)
+    for name in args.parts or parts:
+        parts[name]()
