@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench check-deploy
 
 # Installed again only when what it is made from changes.
 .venv/installed: pyproject.toml constraints.txt
@@ -25,3 +25,6 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/race.py $(RACE)
+
+check-deploy: install
+	$(BIN)/python service/deploy/check.py $(CHECK)

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
@@ -30,7 +31,7 @@ def test_it_works_in_clone_cross_validation_and_grid_search():
     assert search.predict_proba(X).shape == (6000, 2)
 
 
-def test_predict_gives_the_callers_own_classes_also_after_pickling():
+def test_predict_gives_the_callers_own_classes_also_after_pickling(tmp_path):
     model = PNNClassifier(**SMALL).fit(X, np.where(y, "click", "skip"))
     probabilities = model.predict_proba(X)
 
@@ -39,6 +40,17 @@ def test_predict_gives_the_callers_own_classes_also_after_pickling():
     assert restored.predict(X).tolist() == model.classes_[probabilities.argmax(1)].tolist()
     assert restored.predict_proba(X).tolist() == probabilities.tolist()
     assert roc_auc_score(y, probabilities[:, 0]) > 0.6
+    with pytest.raises(ValueError, match='would be the probability of "skip"'):
+        model.save(tmp_path)
+
+
+def test_pandas_intervals_and_durations_are_read_as_a_file_or_request_would_hold_them():
+    frame = X.assign(band=pd.cut(X["hour"], [-1, 8, 16, 24]), waited=pd.to_timedelta(X["hour"], "s"))
+    as_sent = frame.assign(band=frame["band"].astype(str), waited=X["hour"])
+
+    model = PNNClassifier(**SMALL).fit(frame, y)
+
+    assert agree(model.predict_proba(frame)[:, 1], model.predict_proba(as_sent)[:, 1])
 
 
 def test_dnn_ctr_arrays_train_and_their_values_multiply_the_embeddings(tmp_path):
@@ -91,5 +103,7 @@ def test_mistakes_get_plain_errors():
         PNNClassifier().predict(X)
     with pytest.raises(OptionError, match="product: should be 'inner'"):
         PNNClassifier(product="cross").fit(X, y)
+    with pytest.raises(ValueError, match="put a single impression in a list"):
+        PNNClassifier().fit({"ad": "abc", "device": "ios"}, [0, 1, 0])
     with pytest.raises(ValueError, match="two classes"):
         PNNClassifier().fit(X, np.arange(6000) % 3)

@@ -122,7 +122,8 @@ def score(
     if out.is_dir() or not out.parent.is_dir():
         raise OptionError(f"--out: {out} is a folder" if out.is_dir() else f"--out: there is no folder {out.parent}")
     scorer, kept = _scorer(models, given), [name for name in ",".join(keep or ()).split(",") if name.strip()]
-    print(f"Wrote {score_files(scorer, data, out, kept, checked(Dialect, given)):,} scores to {out}.")
+    rows = score_files(scorer, data, out, kept, checked(Dialect, {**scorer.dialect, **given}))
+    print(f"Wrote {rows:,} scores to {out}.")
 
 
 @app.command()
@@ -143,7 +144,7 @@ def evaluate(
 
     other = against and _scorer(Path(against) if Path(against).is_dir() else Store(models).folder(against), dict(given))
     scorer = _scorer(models, given)
-    result = evaluation.evaluate(scorer, data, checked(EvaluationOptions, given), other or None)
+    result = evaluation.evaluate(scorer, data, checked(EvaluationOptions, {**scorer.dialect, **given}), other or None)
     print(json.dumps(result, indent=1) if as_json else evaluation.as_text_table(result))
 
 

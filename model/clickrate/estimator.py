@@ -14,6 +14,7 @@ from clickrate.compiled import Array
 from clickrate.errors import DataError, quoted
 from clickrate.export.publish import Published, publish
 from clickrate.export.version import in_memory
+from clickrate.features.labels import label_value
 from clickrate.logs.log import Log, find_column
 from clickrate.logs.tables import columns_of
 from clickrate.options import Options, training_options
@@ -54,10 +55,10 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
         """Without y the label is a column of X. `valid` is (X, y), or a table with that column."""
         options, columns = training_options(self.get_params(deep=False), naming=str), columns_of(_table(X))
         self.n_features_in_ = len(columns)
-        self.classes_ = np.array([0, 1]) if y is None else np.unique(column_or_1d(y))
-        if len(self.classes_) != 2 or self.classes_[1] != self.classes_[1]:
-            raise DataError(f"y should hold two classes, and holds {quoted(self.classes_.tolist())}")
+        if isinstance(valid, list) and valid and isinstance(valid[0], tuple):
+            raise DataError("valid is one pair (X, y), not a list of them")
         if y is not None:
+            self.classes_ = _two_classes(y)
             options = replace(options, label=options.label or _unused_name("label", columns))
         if sample_weight is not None:
             options = replace(options, weight=options.weight or _unused_name("sample_weight", columns))
@@ -69,6 +70,9 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
                 None if valid is None else self._log(columns_of(_table(valid_X)), valid_y, job.schema.label, options)
             )
             self.trained_ = job.train(valid_log, machine)
+        if y is None:
+            spellings = np.unique(np.asarray(columns[job.schema.label]))
+            self.classes_ = spellings if len(spellings) == 2 else np.array([0, 1])
         self.schema_, self.validation_ = job.schema, self.trained_.record.validation
         self.__dict__.pop("_model", None)
         return self
@@ -76,7 +80,7 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
     def decision_function(self, X: Any) -> Array:
         """Logits."""
         check_is_fitted(self, "trained_")
-        batches = self._model.read_table(_table(X), dialect=self.trained_.options)
+        batches = self._model.read_table(_table(X))
         with torch_threads(self.trained_.options.threads):
             return np.concatenate([np.empty(0), *map(self._model.logits, batches)])
 
@@ -93,6 +97,11 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
     def save(self, models: str | Path) -> Published:
         """Publish a version into a MODELS folder. It goes live on the same terms as with `clickrate train`."""
         check_is_fitted(self, "trained_")
+        if label_value(str(self.classes_[1])) != 1:
+            raise DataError(
+                f"the served ctr would be the probability of {quoted(self.classes_[1:].tolist()[0])}, the class that "
+                "sorts last; to save a version, fit on 0/1, true/false or yes/no"
+            )
         with torch_threads(self.trained_.options.threads):
             return publish(self.trained_, Path(models))
 
@@ -116,6 +125,14 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
         tags.classifier_tags.multi_class = False
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def _two_classes(y: Any) -> Array:
+    found = set(column_or_1d(y).tolist())
+    if len(found) != 2 or any(each is None or str(each) in ("nan", "<NA>") for each in found):
+        raise DataError(f"y should hold two classes and no gaps, and holds {quoted(list(found))}")
+    classes: Array = np.unique(column_or_1d(y))
+    return classes
 
 
 def _unused_name(name: str, columns: dict[str, Any]) -> str:

@@ -15,6 +15,7 @@ Backend = Literal["onnx", "torchscript"]
 Precision = Literal["fp32", "int8"]
 Names = tuple[str, ...]
 Checked = TypeVar("Checked")
+SPELLING = ("decimal", "date_order")
 KINDS = ("numeric", "categorical", "hashed", "multi", "timestamp")
 # Options that give a model its shape, and so cannot change when training continues from it.
 ARCHITECTURE = (
@@ -38,6 +39,7 @@ class Dialect:
 
     encoding: str = option("utf-8", "Text encoding of the files.")
     decimal: Literal[".", ","] | None = option(None, "The decimal mark, where numbers such as 1,234 leave it open.")
+    quoting: bool = option(True, 'Whether " quotes a cell. Turn it off for a file in which it is ordinary text.')
     date_order: Literal["dmy", "mdy"] | None = option(None, "How to read dates such as 01/02/2024.")
 
 

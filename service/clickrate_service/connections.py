@@ -1,15 +1,17 @@
-"""uvicorn's HTTP protocol, with a limit on how long a request may take to arrive, and two savings for small ones."""
+"""uvicorn's HTTP protocol, with limits on how a request may arrive, and two savings for small ones."""
 
 import asyncio
 import time
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from clickrate_service.work import encode_json
 
 TIMED_OUT = "clickrate.timed_out"  # a key of the request's scope
 _LOOKS_A_TIMEOUT = 5
+_MAX_HEADER_BYTES = 2**16
 
 
 class _OneWrite:
@@ -38,6 +40,7 @@ class TimedProtocol(HttpToolsProtocol):
     """Each connection is looked at now and then; timers for each request would cost a tenth of a small one."""
 
     transport: Any
+    _header_bytes: int | None = None  # of a head that is arriving in pieces, after its first
     _seen: Any = None  # the latest request and its phase, at the last look
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -51,11 +54,65 @@ class TimedProtocol(HttpToolsProtocol):
         self._timer.cancel()
         super().connection_lost(exc)
 
+    def data_received(self, data: bytes) -> None:
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self._refuse(b"400 Bad Request", "the request is not valid HTTP/1.1")
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        else:
+            self._limit_headers(len(data))
+
+    def _limit_headers(self, received: int) -> None:
+        if not self._in_headers:
+            self._header_bytes = None
+        elif self._header_bytes is None:
+            self._header_bytes = 0
+        else:
+            self._header_bytes += received
+            if self._header_bytes > _MAX_HEADER_BYTES:
+                self._refuse(b"431 Request Header Fields Too Large", "the headers are too large")
+
+    def _should_upgrade(self) -> bool:
+        return True  # so that uvicorn starts nothing for the head that `_decline_upgrade` will feed it again
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's HttpClient offers HTTP/2 with every plain request, and the parser then skips the body."""
+        headers = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        if len(headers) == len(self.headers):
+            self._refuse(b"400 Bad Request", "this server is no proxy")
+            return
+        start = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+        self.parser = httptools.HttpRequestParser(self)
+        self.loop.call_soon(self._feed_again, b"".join([start, *headers, b"\r\n", rest]))
+        self.transport.pause_reading()
+
+    def _feed_again(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
+            self.data_received(data)
+
+    @property
+    def _in_headers(self) -> bool:
+        return self.scope is not None and (self.cycle is None or self.cycle.scope is not self.scope)
+
+    def _refuse(self, status: bytes, message: str) -> None:
+        """Then close. Says nothing where the reply would be taken for that of an earlier request."""
+        cycle = self.cycle
+        if not self.pipeline and (
+            cycle is None or cycle.response_complete or (cycle.more_body and not self._in_headers)
+        ):
+            body = encode_json({"error": message})
+            head = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\nconnection: close\r\n" % status
+            self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
+        self.transport.close()
+
     def on_response_complete(self) -> None:
         if self.transport.head:  # a reply to HEAD has no body to go with
             self.transport.write(b"")
         if self.pipeline:
-            super().on_response_complete()
+            super().on_response_complete()  # starts the next
         elif not self.transport.is_closing():
             self.flow.resume_reading()
 
@@ -64,8 +121,7 @@ class TimedProtocol(HttpToolsProtocol):
             min(self._timeout_seconds, self.timeout_keep_alive) / _LOOKS_A_TIMEOUT, self._look
         )
         cycle, now = self.cycle, time.monotonic()
-        in_headers = self.scope is not None and (cycle is None or cycle.scope is not self.scope)
-        arriving = in_headers or (cycle is not None and cycle.more_body and not cycle.response_complete)
+        arriving = self._in_headers or (cycle is not None and cycle.more_body and not cycle.response_complete)
         phase = "arriving" if arriving else "idle" if cycle is None or cycle.response_complete else "working"
         if self._seen is None or self._seen[0] is not self.scope or self._seen[1] != phase:
             self._seen, self._since = (self.scope, phase), now
@@ -73,8 +129,6 @@ class TimedProtocol(HttpToolsProtocol):
             self.transport.close()
         elif arriving and now - self._since >= self._timeout_seconds:
             self.scope[TIMED_OUT] = True
-            if not self.pipeline and (cycle is None or cycle.response_complete or not in_headers):
-                body = encode_json({"error": f"the request took more than {self._timeout_seconds:g} seconds to arrive"})
-                head = b"HTTP/1.1 408 Request Timeout\r\ncontent-type: application/json\r\nconnection: close\r\n"
-                self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
-            self.transport.close()
+            self._refuse(
+                b"408 Request Timeout", f"the request took more than {self._timeout_seconds:g} seconds to arrive"
+            )

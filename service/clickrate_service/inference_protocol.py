@@ -14,7 +14,7 @@ from clickrate.errors import RequestError, quoted, suggestion
 from clickrate.features.cells import MAX_LIST_LENGTH, MISSING, Cells, as_bytes
 from clickrate.features.packed import ABSENT
 from clickrate.features.schema import Field
-from clickrate.scoring.limits import check_tensor, too_many_impressions
+from clickrate.scoring.limits import MAX_VALUES, check_tensor, too_many_impressions, too_many_values
 from clickrate.scoring.refusals import DECODE_ERRORS
 from clickrate_service import tensors
 from clickrate_service.routing import Routing
@@ -119,6 +119,8 @@ class InferenceWork(Work):
         self.rows = max(lengths - {1}, default=1)
         if self.rows > self.reader.max_impressions:
             raise too_many_impressions(self.reader.max_impressions)
+        if sum(math.prod(tensor.shape) for tensor in request.inputs) > MAX_VALUES:
+            raise too_many_values()
         inputs = self._inputs(request.inputs)
         self.decoded = self._binary_cells(inputs) or self.reader.pack(*self._as_rows(inputs))
 
@@ -197,7 +199,9 @@ class InferenceWork(Work):
         except ValueError:
             raise RequestError(f"{tensor.name}: its data is not {count:,} values of {tensor.datatype}", 400) from None
         if len(tensor.shape) == 2 and values and isinstance(values[0], list):
-            values = [value for row in values for value in (row if isinstance(row, list) else [row])]
+            if any(not isinstance(row, list) or len(row) != tensor.shape[1] for row in values):
+                raise RequestError(f"{tensor.name}: every row of its data needs {tensor.shape[1]:,} values", 400)
+            values = [value for row in values for value in row]
         if len(values) != count:
             raise RequestError(
                 f"{tensor.name}: shape {list(tensor.shape)} needs {count:,} values, got {len(values):,}", 400

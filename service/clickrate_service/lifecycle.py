@@ -35,7 +35,7 @@ class Lifecycle:
         self._stopping = threading.Event()
 
     def start(self) -> None:
-        """Raises if there is a live version and neither it nor the one before it loads."""
+        """Raises if there is a live version and neither it nor any before it loads."""
         self.refresh()
         if self.state.live and not self.routing.live:
             raise self._failures[self.state.live][2]
@@ -66,7 +66,7 @@ class Lifecycle:
                 self._give_reader(loaded.scorer)
         wanted, canary = self._loaded(state.live), self._loaded(state.canary)
         # A worker that starts while the live version is damaged serves what its siblings still do.
-        live = wanted or self.routing.live or self._loaded(self._store.previous(state))
+        live = wanted or self.routing.live or next(filter(None, map(self._loaded, reversed(state.history))), None)
         routing = Routing(live, canary, state.share) if live and canary and canary is not live else Routing(live)
         if routing != self.routing:
             self.routing = routing
@@ -79,8 +79,7 @@ class Lifecycle:
             if loaded not in routing.loaded:
                 self._board.remove(self._by_name.pop(name).topic)
         self._failures = {
-            name: self._failures[name]
-            for name in self._failures.keys() & {state.live, state.canary, *state.history[-1:]}
+            name: self._failures[name] for name in self._failures.keys() & {state.live, state.canary, *state.history}
         }
 
     def _loaded(self, name: str | None) -> Loaded | None:

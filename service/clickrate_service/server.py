@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -20,11 +21,11 @@ from clickrate.hardware import allowed_cpus, count_gpus
 from clickrate.options import RuntimeOptions
 from clickrate.versions.store import Store
 from clickrate_service.logs import fields, log_config
-from clickrate_service.settings import Settings
+from clickrate_service.settings import ENV_PREFIX, Settings
 
 log = logging.getLogger(__name__)
 _SHARED_MEMORY = Path("/dev/shm")  # writable even where the root file system is not
-_FAILURE = "failure"
+_FAILURE, _STARTED = "failure", "started"
 _claims: list[TextIO] = []  # open for as long as the worker lives
 
 
@@ -48,12 +49,18 @@ class _AppFactory:
                 **{name: getattr(self.settings, name) for name in RuntimeOptions.__dataclass_fields__}
             ).settled()
             runtime = replace(runtime, gpu=self._claim_gpu()) if runtime.device == "cuda" else runtime
-            return Service(self.models, self.settings, runtime, Board(self.shared), self.when_ready)
+            service = Service(self.models, self.settings, runtime, Board(self.shared), self.when_ready)
         except Exception as error:
             if not isinstance(error, ClickrateError):
                 log.exception("a worker could not start")
+            if (self.shared / _STARTED).exists():  # the other workers serve on, and the supervisor tries again
+                log.error("a replacement worker could not start", extra=fields(reason=str(error)))
+                time.sleep(1)
+                sys.exit(1)
             (self.shared / _FAILURE).write_text(str(error) or repr(error))
             sys.exit(STARTUP_FAILURE)
+        (self.shared / _STARTED).touch()
+        return service
 
     def _claim_gpu(self) -> int:
         """The lowest place that no living worker holds, so that a replacement takes its predecessor's GPU."""
@@ -79,8 +86,9 @@ class _Supervisor(Multiprocess):
 
 def run(models: Path, settings: Settings, when_ready: str = "") -> None:
     Store(models).state()
-    if settings.token is not None and not settings.token.strip():
-        raise OptionError("--token is empty; give a token, or leave it out")
+    # An empty variable counts as unset for every other setting; here that would open the server to all.
+    if not (settings.token or os.environ.get(f"{ENV_PREFIX}TOKEN", "unset")).strip() or settings.token == "":
+        raise OptionError(f"the token is empty; give one, or leave out --token and unset {ENV_PREFIX}TOKEN")
     workers = settings.workers or _default_workers(settings)
     with (
         _listen(settings) as listener,

@@ -2,7 +2,6 @@
 followed by its bytes. Nothing here trusts a length before checking it against the buffer."""
 
 import struct
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -28,13 +27,10 @@ def as_values(datatype: str, data: memoryview, count: int) -> list[Any]:
     """As decoding them from JSON would give them. Raises ValueError unless `data` holds exactly `count`."""
     if datatype != "BYTES":
         array = np.frombuffer(data, DTYPES[datatype]).reshape(count)
-        values: list[Any] = (
-            [Decimal(text) if text != "nan" else None for text in array.astype(str).tolist()]
-            if array.dtype.kind == "f"
-            else array.tolist()
-        )
-        return values
-    values, at = [], 0
+        if array.dtype.kind == "f":  # as text: a category is named by the float's shortest spelling
+            return [None if text == "nan" else text for text in map(str, array)]
+        return list(array.tolist())
+    values, at = list[str](), 0
     while len(values) < count and at + _LENGTH.size <= len(data):
         start = at + _LENGTH.size
         at = start + _LENGTH.unpack_from(data, at)[0]

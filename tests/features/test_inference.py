@@ -41,6 +41,11 @@ def schema_of(tmp_path):
         ("x", 1_700_000_000_000 + np.arange(ROWS) * 60_000, "timestamp"),
         ("hour", [f"141021{int(count) % 24:02}" for count in COUNTS], "timestamp"),
         ("hour", [int(count) % 24 for count in COUNTS], "numeric"),
+        ("os", [*COUNTS[9:], *["16.7.2"] * 9], "categorical"),
+        ("age", [*COUNTS[9:], *["65+"] * 9], "categorical"),
+        ("title", [f"[Sale] {count} | Shop [US]" for count in COUNTS], "multi"),
+        ("slot", rng.choice(["[1]", "top", "side"], ROWS), "categorical"),
+        ("items", [f"{100 + int(count)},589,522" for count in COUNTS], "categorical"),
     ],
 )
 def test_a_columns_kind_is_found(schema_of, name, values, kind):
@@ -64,6 +69,16 @@ def test_a_column_that_varies_only_after_the_sample_is_kept(schema_of, monkeypat
     schema = schema_of({"hour": [14102100] * 390 + [14102101] * 10, "bid": [None] * 390 + list(range(10))})
 
     assert kinds(schema) == {"filler": "categorical", "hour": "timestamp", "bid": "numeric"}
+
+
+def test_ids_that_recur_only_after_the_sample_are_no_row_ids(schema_of, monkeypatch):
+    monkeypatch.setattr(inference, "SAMPLE_ROWS", 100)
+
+    schema = schema_of(
+        {"user_id": [f"u{row % 200}" for row in range(ROWS)], "request": [f"r{row}" for row in range(ROWS)]}
+    )
+
+    assert schema.skipped == {"request": "row id"}
 
 
 def test_open_ended_ids_are_hashed(tmp_path):
@@ -100,6 +115,13 @@ def test_labels_come_in_many_spellings(tmp_path, spellings):
     [
         ({"click": CLICKS, "label": CLICKS[::-1]}, {}, "label is unclear"),
         ({"a": CLICKS, "b": CLICKS[::-1]}, {}, "label is unclear"),
+        ({"is_mobile": CLICKS, "converted": [*CLICKS[1:], 2]}, {}, "label is unclear"),
+        ({"click": CLICKS, "user": [f'{{"id": {count}, "age": 30}}' for count in COUNTS]}, {}, "nested record"),
+        (
+            {"click": CLICKS, "at": [f"Jan 5 10:{int(count):02} PST 2024" for count in COUNTS]},
+            {},
+            "write it as ISO 8601",
+        ),
         ({"rating": COUNTS}, {}, "no column holds labels"),
         ({"click": [*CLICKS[:-1], 2]}, {}, 'line 401: click: expected a label .* got "2"'),
         ({"click": [*CLICKS[:-1], -1]}, {}, "both 0 and -1"),
@@ -126,6 +148,8 @@ def test_a_column_cannot_have_two_roles(schema_of):
     [
         ["2024-01-01 10:00" if click else None for click in CLICKS],
         CLICKS * rng.uniform(1, 9, ROWS),
+        [f"c{row}" if click else "NULL" for row, click in enumerate(CLICKS)],
+        [f"2024-01-01 10:{row % 60:02}" if click else "1970-01-01 00:00" for row, click in enumerate(CLICKS)],
         [f"landing{row % 3}" if click else "none" for row, click in enumerate(CLICKS)],
     ],
 )

@@ -126,7 +126,10 @@ def test_a_list_joined_text_and_unit_weights_are_one_value():
         *(("numeric", text) for text in ['"cheap"', '"1,5"', '"1e"', '"--1"', "[1]"]),
         *(("timestamp", text) for text in ['"2023-02-29"', '"2024-01-01T25:00"', '"01/02/2024"', "20240131", "true"]),
         *(("categorical", text) for text in ["[1]", '{"a": 1}']),
-        *(("multi", text) for text in ["[[1]]", '{"a": "heavy"}', '{"a": null}', '{"a": 1e40}', '"[\\"a\\"]"']),
+        *(
+            ("multi", text)
+            for text in ["[[1]]", '{"a": "heavy"}', '{"a": null}', '{"": [0, 0]}', '{"a": 1e40}', '"[\\"a\\"]"']
+        ),
         pytest.param("multi", json.dumps([1] * 10_001), id="too-long"),
     ],
 )
@@ -151,7 +154,7 @@ VALUES = {
     "timestamp": [
         times,
         st.builds(lambda at, zone: at.replace(tzinfo=zone), times, zones),
-        st.integers(10**9, 10**13),
+        st.integers(10**9, 4 * 10**9).map(lambda at: at * 1000 ** (at % 2)),
         st.dates(datetime(1980, 1, 1).date()),
     ],
     "multi": [

@@ -76,6 +76,10 @@ FORMS = {
     "dotted dates": text(when=dates("{d}.{m}.{y} {t}")),
     "slashed dates": text(when=dates("{y}/{m}/{d} {t}")),
     "month names": text(when=dates("{d} Jan {y} {t}")),
+    "two-digit years": text(when=lambda cell: f"{cell[8:10]}.01.24 {cell[11:]}"),
+    "apache dates": text(when=dates("{d}/Jan/{y}:{t} +0000")),
+    "gmt": text(when=dates("{y}-{m}-{d} {t} GMT")),
+    "padded quotes": text(city=lambda cell: f'   "{cell}"  '),
     "python lists": text(tags=lambda cell: f'"{cell.split("|")}"'),
     "json lines": "".join(
         json.dumps(dict(zip(HEADER, [*row[:5], row[5].split("|")], strict=True))) + "\n" for row in ROWS
@@ -100,6 +104,14 @@ def test_it_trains_and_scores_as_the_clean_file(tmp_path, clean, form):
 )
 def test_a_trained_schema_finds_its_columns(tmp_path, clean, content):
     assert rows_of(*read(saved(tmp_path, content), schema=clean[0])) == clean[1]
+
+
+def test_compact_times_are_not_taken_for_epoch_times(tmp_path, clean):
+    path = saved(tmp_path, text(when=lambda cell: re.sub(r"\D", "", cell)))
+
+    assert rows_of(*read(path)) == clean[1]
+    with pytest.raises(DataError, match="line 2: when: expected a timestamp"):
+        read(path, schema=clean[0])
 
 
 def test_columns_without_names_get_made_up_ones(tmp_path):
@@ -131,6 +143,18 @@ def test_another_encoding_has_to_be_named(tmp_path, clean, encoding):
     with pytest.raises(DataError, match="--encoding"):
         read(path)
     assert rows_of(*read(path, encoding=encoding)) == clean[1]
+
+
+def test_quotes_may_be_ordinary_text(tmp_path):
+    queries = ['"red shoes" cheap', '"red', "tv", 'tv 55"']
+    lines = [f"{row % 2}\t{query}\n" for row, query in enumerate(queries * 5)]
+    early, late = (
+        saved(tmp_path, "click\tquery\n" + "0\tbag\n" * before + "".join(lines), f"{before}.tsv") for before in (0, 300)
+    )
+
+    with pytest.raises(DataError, match=r"line 302: .*--no-quoting"):
+        read(late)
+    assert (len(read(early)[1].labels), len(read(late, quoting=False)[1].labels)) == (20, 320)
 
 
 def test_libffm_fields_become_weighted_lists(tmp_path):
@@ -165,6 +189,10 @@ BROKEN = {
     "line 62: Value with unterminated quote": text() + '1,"Oslo,1,1,2024-01-01,a\n' + text(None),
     'line 65: price: expected a number, got "about 3"': text()
     + '\n1,"two\nlines",1,1,2024-01-01,a\n1,Oslo,about 3,1,2024-01-01,a\n',
+    "line 62: a quoted cell runs on over whole rows": text()
+    + '1,"Oslo,1,1,2024-01-01,a\n'
+    + text(None)
+    + '1,55",1,1,2024-01-01,a\n',
     "line 62: click: expected a label": text() + text(),
     "line 2: expected one JSON object a line": '{"click": 1}\n{"click": \n',
     "line 2: expected field:index:value": "1 0:1:1\n0 0:1\n",

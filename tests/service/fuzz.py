@@ -28,7 +28,7 @@ TEXTS = [
 ]
 FIELDS = ["user_id", "interests", "when", "price", "session"]
 SIZES = {"BYTES": 0, "INT8": 1, "UINT16": 2, "INT32": 4, "UINT64": 8, "FP16": 2, "FP32": 4, "FP64": 8, "BOOL": 1}
-JSON = b'{"context":{"interests":{"a":0.5,"b":-2},"when":"2026-03-02 10:00Z"},"impressions":[{"id":[{"a":[1]}],"price":-1.5e3,"user_id":-70000,"interests":[1,"a|b",true]}]}'  # noqa: E501
+JSON = b'{"context":{"interests":{"a":0.5,"":1,"b":-2},"when":"2026-03-02 10:00Z"},"impressions":[{"id":[{"a":[1]}],"price":-1.5e3,"user_id":-70000,"interests":[1,"a|b",true]}]}'  # noqa: E501
 
 
 def mutated(data, alphabet=range(256)):
@@ -37,6 +37,22 @@ def mutated(data, alphabet=range(256)):
         at = rng.randrange(len(data) + 1)
         data[at : at + rng.choice([0, 1, 1, 5])] = rng.choices(alphabet, k=rng.choice([0, 1, 1, 4]))
     return bytes(data)
+
+
+def json_value(depth):
+    if depth and rng.random() < 0.5:
+        values = [json_value(depth - 1) for _ in range(rng.choice([0, 1, 2, 20]) if depth == 1 else rng.randrange(3))]
+        return values if rng.random() < 0.5 else {rng.choice(["", " ", "|", "a"]): value for value in values}
+    return rng.choice([None, True, 0, -200, 2**64, 0.5, "", "a|b", "x" * 300, "2026-03-02"])
+
+
+def json_work():
+    if rng.random() < 0.5:
+        return Work(mutated(JSON, b'0123456789-+.eE"[]{},:|T '), {})
+    rows = [
+        {name: json_value(3) for name in rng.sample(["interests", "interests", "id", *FIELDS], 2)} for _ in range(2)
+    ]
+    return Work(json.dumps({"context": rows[0], "impressions": rows[1:]}).encode(), {})
 
 
 def binary_work():
@@ -64,7 +80,7 @@ if __name__ == "__main__":
     routing = Routing(Loaded(scorer, "", None))
     for _ in range(int(sys.argv[2])):
         try:
-            work = binary_work() if rng.random() < 0.75 else Work(mutated(JSON, b'0123456789-+.eE"[]{},:|T '), {})
+            work = binary_work() if rng.random() < 0.5 else json_work()
             work.decode(routing)
             logits = scorer.logits(
                 work.decoded if isinstance(work.decoded, Cells) else work.reader.cells([work.decoded])

@@ -79,6 +79,7 @@ def test_an_unseen_id_scores_and_is_counted(server):
         ("[]", 422, "expected an object, got a list"),
         ('{"impressions": [{"id": [[[[[1]]]]]}]}', 422, "nested more than 6 levels"),
         ('{"impressions": [{"ad_id": ' + "[" * 50_000, 422, "nested more than 6 levels"),
+        ('{"impressions": [{"ad_id": ' + "[" * 600 + "1" * 30 + "]" * 600 + "}]}", 422, "nested more than 6 levels"),
         ('{"impressions": [{"interests": ' + json.dumps([1] * 10_001) + "}]}", 422, "impressions[0]"),
         ('{"impressions": [' + "{}," * 50_000 + "{}]}", 413, "at most 50,000 impressions"),
         ('{"impressions": [{"ad_id": "\\ud800"}]}', 400, "not valid JSON"),

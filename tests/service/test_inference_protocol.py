@@ -78,6 +78,7 @@ def test_every_datatype_reads_as_json_would_and_one_row_is_context(client, serve
         ({"price": np.array(["1", "cheap"], object)}, {}, r"impressions\[1\].price: expected a number"),
         ({"price": np.ones(2), "slot": COLUMNS["slot"]}, {}, "same number of rows"),
         ({"price": np.ones((2, 2))}, {}, "at most 1 values a row"),
+        ({"interests": np.ones((500, 10_000), np.int8)}, {}, "at most 4,000,000 values"),
         ({"price": np.ones(50_001)}, {}, "at most 50,000 impressions"),
         ({"price": np.ones(2)}, {"model_version": "v0"}, "is not being served"),
         ({"price": np.ones(2)}, {"timeout": 1}, "past its deadline"),
@@ -88,8 +89,14 @@ def test_mistakes_reach_the_client_as_messages(client, columns, options, message
         client.infer("ctr", tensors(columns), **options)
 
 
+def test_ragged_data_is_refused(server):
+    tensor = {"name": "price", "shape": [2, 1], "datatype": "FP32", "data": [[1, 200], []]}
+
+    assert server.client.post("/v2/models/ctr/infer", json={"inputs": [tensor]}).status_code == 400
+
+
 def test_a_shape_that_the_data_does_not_back_is_refused(server):
-    tensor = {"name": "interests", "shape": [50_000, 10_000], "datatype": "BYTES"}
+    tensor = {"name": "interests", "shape": [300, 10_000], "datatype": "BYTES"}
 
     for data in ({"data": ["a"]}, {"parameters": {"binary_data_size": 0}}, {}):
         assert (
@@ -103,7 +110,7 @@ def test_fuzzed_bodies_cause_no_crash_and_no_read_out_of_bounds(models, tmp_path
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
 
     run = subprocess.run(
-        [sys.executable, ROOT / "tests/service/fuzz.py", models, "20000"],
+        [sys.executable, ROOT / "tests/service/fuzz.py", models, "40000"],
         env=os.environ | checked,
         capture_output=True,
         text=True,

@@ -147,6 +147,24 @@ def test_a_killed_worker_is_replaced_and_every_scrape_still_has_every_request(mo
         )
 
 
+def test_a_replacement_that_cannot_start_does_not_stop_the_others(own_models):
+    with Server(own_models, workers=2) as server:
+        state = (own_models / "state.json").read_text()
+        (own_models / "state.json").write_text("{")
+        os.kill(worker_pids(server)[0], signal.SIGKILL)
+        eventually(lambda: entries(server, "a replacement worker could not start"))
+        assert eventually(server.version)
+
+        (own_models / "state.json").write_text(state)
+        eventually(lambda: len(worker_pids(server)) == 3)
+
+
+def test_an_empty_token_does_not_start_an_open_server(cli, models, monkeypatch):
+    monkeypatch.setenv("CLICKRATE_TOKEN", "")
+
+    assert "the token is empty" in cli("serve", models).err
+
+
 def test_sigterm_fails_readiness_then_finishes_what_was_accepted(models):
     body = json.dumps({"impressions": ROWS}).encode()
     with Server(models, "--drain-seconds", 2) as server, socket.create_connection(("127.0.0.1", server.port)) as slow:

@@ -86,6 +86,28 @@ def test_pipelined_and_head_requests_are_answered_and_an_idle_connection_is_clos
     assert (received.count(b"HTTP/1.1 200"), received.count(b'"ctr"')) == (3, 2)
 
 
+def test_an_offer_of_http_2_is_declined_and_the_request_is_served(guarded):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+
+    for rows in (ROWS[:1], ROWS * 50):
+        assert guarded.client.post("/predict", json={"impressions": rows}, headers=offer).json()["ctr"] == guarded.ctr(
+            rows
+        )
+
+
+def test_endless_headers_are_cut_off(server):
+    with connect(server, HEAD) as connection, pytest.raises(ConnectionError):
+        for _ in range(1000):
+            connection.sendall(b"a: b\r\n" * 10_000)
+
+
+def test_too_many_values_or_lists_are_refused(server):
+    for row in (b'{"id": [%b1]}' % (b"1," * 9000), b'{"id": [%b[]]}' % (b"[]," * 2000)):
+        reply = server.client.post("/predict", content=b'{"impressions": [%b]}' % b",".join([row] * 500))
+
+        assert reply.status_code == 413 and "4,000,000 values" in reply.json()["error"]
+
+
 def test_waiting_work_is_bounded_in_bytes(guarded):
     body = json.dumps({"impressions": ROWS}).encode() + b" " * 500_000
     with connect(guarded, HEAD + b"content-length: 900000\r\n\r\n" + b" " * 800_000):

@@ -122,6 +122,13 @@ def test_the_latest_rows_are_held_out_then_learned_from():
     assert ctr(refitted, newest).mean() > 1.5 * ctr(measured, newest).mean()
 
 
+def test_of_two_timestamps_the_impressions_own_decides_what_is_held_out():
+    log, rng = mixed_log(1000), np.random.default_rng(0)
+    log = log.append_column("campaign_end", pa.array(np.datetime64("2026-06-01") + rng.integers(200, size=1000)))
+
+    assert fitted(log.take(rng.permutation(1000))).trained_.record.held_out == "the latest by when"
+
+
 def test_missing_and_unseen_rows_are_taught_though_the_log_has_no_such_value():
     learned = fitted(LOG.select(["click", "device", "slot"])).trained_.learned
 

@@ -8,7 +8,7 @@ from clickrate import Scorer
 from clickrate.errors import DataError, OptionError
 from clickrate.training.ledger import Ledger
 from clickrate.versions.store import Store
-from support import clone_version, listing, mixed_log, train, write
+from support import agree, clone_version, listing, mixed_log, train, write
 
 HOPELESS = {"learning_rate": 1e-9, "epochs": 1}
 
@@ -74,6 +74,23 @@ def test_changed_fields_or_a_hold_keep_it_from_going_live(own_models, new_rows):
     published = train(own_models, new_rows)
 
     assert not published.live and "rollback holds" in published.reason
+
+
+def test_a_constant_that_comes_to_life_is_a_change_and_scoring_remembers_the_decimal_mark(cli, tmp_path):
+    def log(name, countries):
+        lines = (
+            f"{row % 2};{countries[row % 3 % len(countries)]};{1 + row % 5}.{100 + row % 7}\n" for row in range(300)
+        )
+        (tmp_path / name).write_text("click;country;views\n" + "".join(lines))
+        return tmp_path / name
+
+    train(tmp_path / "models", log("us.csv", ["US"]), decimal=",")
+    cli("score", tmp_path / "models", tmp_path / "us.csv", "--out", tmp_path / "out.csv")
+
+    assert agree(
+        np.loadtxt(tmp_path / "out.csv", skiprows=1)[:1], Scorer(tmp_path / "models").predict([{"views": 1100}])
+    )
+    assert train(tmp_path / "models", log("both.csv", ["US", "DE"])).reason == "the fields changed: country is new"
 
 
 def test_a_first_version_that_does_not_beat_the_base_rate_goes_live_with_a_warning(tmp_path, caplog):

@@ -17,6 +17,7 @@ from clickrate.export.report import write_report
 from clickrate.export.to_onnx import served_graph, write_whole_graph
 from clickrate.export.to_torchscript import write_torchscript
 from clickrate.nn.pnn import WholeModel
+from clickrate.options import SPELLING
 from clickrate.scoring.inputs import Embedder
 from clickrate.scoring.network import Network
 from clickrate.scoring.runtimes import CPU_ROWS, Runtime, open_network, torch_graph
@@ -42,11 +43,10 @@ def in_memory(trained: Trained) -> Model:
     layout = choose_layout(trained.schema, model.pnn)
     embedder = Embedder(model.table.numpy(), model.pnn.embedding.vectors().numpy(), encoder.list_slots, layout.pairs)
     graphs = {name: torch_graph(module) for name, module in served_modules(model, layout).items()}
-    return Model(
-        trained.schema,
-        encoder,
-        Network(embedder, layout.context_slots, graphs["general"], graphs.get("folded"), 4 * CPU_ROWS),
-    )
+    network = Network(embedder, layout.context_slots, graphs["general"], graphs.get("folded"), 4 * CPU_ROWS)
+    scoring = Model(trained.schema, encoder, network)
+    scoring.dialect = {name: getattr(trained.options, name) for name in SPELLING}
+    return scoring
 
 
 def write_version(trained: Trained, version: str, folder: Path) -> Manifest:

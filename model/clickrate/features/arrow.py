@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from clickrate.compiled import Array
-from clickrate.errors import DataError
+from clickrate.errors import CellError, DataError
 from clickrate.features.cells import Cells, Rules, as_bytes
 from clickrate.features.columns import Column, Lists, Seconds, Texts, read_columns
 from clickrate.features.schema import Field
@@ -17,12 +17,23 @@ def read_table(rules: Rules, table: pa.Table) -> Cells:
     return read_columns(rules, [as_column(field, table[field.name]) for field in rules.fields], len(table))
 
 
+def read_training_table(rules: Rules, table: pa.Table) -> Cells:
+    """In training, an unreadable value may mean that the kind is wrong."""
+    try:
+        return read_table(rules, table)
+    except CellError as error:
+        hint = f"; mend the value, or pass --categorical {error.column} if such values are categories"
+        raise CellError(error.row, error.column, error.problem + hint) from None
+
+
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     """In one piece, without dictionary, view or extension wrapping."""
     if isinstance(values, pa.ChunkedArray):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     if pa.types.is_dictionary(values.type):
         return plain(values.dictionary_decode())
+    if pa.types.is_duration(values.type):  # in seconds, whatever its unit
+        return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[values.type.unit])
     if pa.types.is_string_view(values.type):
         return values.cast(pa.large_string())
     if isinstance(values.type, pa.UuidType):
@@ -32,6 +43,15 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def holds_any(text: pa.Array, wanted: bytes) -> bool:
+    """A quick look at the bytes, to spare most columns a regular expression."""
+    _, offsets, data = text.buffers()
+    width = np.int64 if pa.types.is_large_string(text.type) else np.int32
+    start, stop = np.frombuffer(offsets, width)[[text.offset, text.offset + len(text)]]
+    held = data[start:stop].to_pybytes() if stop > start else b""
+    return any(byte in held for byte in wanted)
 
 
 def matches(text: pa.Array, pattern: str) -> Array:

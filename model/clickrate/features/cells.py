@@ -31,7 +31,7 @@ MAX_LIST_LENGTH = 10_000
 MAX_WEIGHT = 1e30
 MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "--", "?")
 _READ_AS = {"categorical": CATEGORY, "hashed": CATEGORY, "numeric": NUMBER, "multi": LIST, "timestamp": TIME}
-_BRACKETS = tuple(b"[{")
+_BRACKETS, _AFTER_BRACKET = tuple(b"[{"), tuple(b"\"'-]}0123456789")
 
 
 class Cells(NamedTuple):
@@ -93,7 +93,9 @@ def complaint(field: Field, value: object) -> str:
 
 
 def expectation(field: Field) -> str:
-    as_number = field.time_format.upper() if field.time_format.startswith("y") else "epoch seconds or milliseconds"
+    as_number = {"yymmddhh": "YYMMDDHH", "yyyymmdd": "YYYYMMDD[HH[MM[SS]]]"}.get(
+        field.time_format, "epoch seconds or milliseconds"
+    )
     return {
         "numeric": "a number",
         "timestamp": f"a timestamp (ISO 8601, or {as_number})",
@@ -193,7 +195,12 @@ def close_list(heap: Array) -> Word:
 
 @kernel
 def text_list_cell(heap: Array, data: Array, start: int, stop: int, separator: int) -> Word:
-    if stop - start >= 2 and data[start] in _BRACKETS and data[stop - 1] == data[start] + 2:
+    if (
+        stop - start >= 2
+        and data[start] in _BRACKETS
+        and data[stop - 1] == data[start] + 2
+        and data[start + 1] in _AFTER_BRACKET
+    ):
         return UNREADABLE  # a list or object written as text would become one unseen id
     open_list(heap)
     return close_list(heap) if add_text_members(heap, data, start, stop, separator, 1.0) else UNREADABLE

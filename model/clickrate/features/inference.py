@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationError
 
 from clickrate.errors import CellError, DataError, OptionError, quoted, suggestion
@@ -14,10 +15,11 @@ from clickrate.features.cells import UNREADABLE
 from clickrate.features.kinds import Profile, detailed, infer_field, reason_to_skip
 from clickrate.features.labels import find_label
 from clickrate.features.schema import Field, Kind, Schema
-from clickrate.logs.log import Batch, Log, find_column
+from clickrate.logs.log import Batch, Log, as_written, find_column
 from clickrate.options import KINDS, SchemaOptions, flag
 
 SAMPLE_ROWS = 50_000
+_RECURRENCE_ROWS = 2_000_000
 _IGNORED = "ignored"
 
 
@@ -80,7 +82,8 @@ def infer_schema(log: Log, options: SchemaOptions, inherited: Schema | None = No
                 raise DataError(
                     f"{log.name if name in late else _place(batches, error.row)}: {name}: {error.problem}"
                 ) from None
-            if name not in context and not own and (reason := reason_to_skip(profile, field)):
+            reason = None if name in context or own else reason_to_skip(profile, field)
+            if reason and not (reason == "row id" and _recurs_later(log, profile, batches)):
                 skipped[name] = reason
                 continue
             if field.missing and name not in late:
@@ -182,6 +185,19 @@ def _place(batches: list[Batch], row: int) -> str:
     starts = np.cumsum([0, *map(len, batches)])
     index = int(np.searchsorted(starts, row, "right")) - 1
     return batches[index].source.place(batches[index].first_row + row - int(starts[index]))
+
+
+def _recurs_later(log: Log, profile: Profile, sampled: list[Batch]) -> bool:
+    """In a log with a row a user a day, the users of the sample all differ, and come again."""
+    if profile.name.lower() == "id" or sum(map(len, sampled)) <= SAMPLE_ROWS:
+        return False
+    read = again = 0
+    for batch in log.batches(as_written(profile.name)):
+        later = as_text(plain(batch.table[profile.name])).slice(max(SAMPLE_ROWS - read, 0))
+        read, again = read + len(batch), again + pc.is_in(later, profile.spellings).true_count
+        if again > SAMPLE_ROWS / 100 or read > _RECURRENCE_ROWS:
+            break
+    return again > SAMPLE_ROWS / 100
 
 
 def _late_values(log: Log, constants: dict[str, pa.Array], sampled: list[Batch]) -> dict[str, Profile]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from clickrate.features.arrow import read_table
+from clickrate.features.arrow import read_training_table
 from clickrate.features.cells import Rules
 from clickrate.features.describe import aligned, schema_rows
 from clickrate.features.inference import infer_schema
@@ -22,6 +22,6 @@ def inspect_log(data: Sequence[str], options: SchemaOptions) -> Schema:
     print(aligned(schema_rows(schema, inferred.notes)), flush=True)
     batch = next(log.batches(wanted_fields(schema) | as_written(schema.label)))
     with batch.located():
-        labels, cells = LabelReader(schema.label)(batch.table), read_table(Rules(schema.fields), batch.table)
+        labels, cells = LabelReader(schema.label)(batch.table), read_training_table(Rules(schema.fields), batch.table)
     refuse_leaks(schema, cells, labels, options, None)
     return schema

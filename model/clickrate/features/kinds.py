@@ -20,6 +20,7 @@ _INDEX_NAME = re.compile(r"(?i)unnamed: \d+|index|__index_level_\d+__|row_?(id|n
 _TIME_NAME = re.compile(r"(?i)time|date|day|hour|epoch|stamp|when|created|(^|[\W_])(ts|dt|at)$")
 _WITH_UNIT = r"^([$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%$€£¥]| [A-Za-z]{1,4}))$"
 _ACCOUNTING = r"^(\([\d.,]+\)|\x{2212}[\d.,]+|[\d.,]+-)$"  # negative numbers in another spelling, and no sign of ids
+_DATE_AND_CLOCK = r"^.{0,20}\d.{0,12}[ T]\d\d?:\d\d.{0,24}$"
 _MANY_IDS = 40_000  # distinct values in the sample: such a field has no end of them
 _MAX_STRAY_WORDS = 5
 
@@ -28,6 +29,7 @@ class Profile:
     """A column's distinct spellings, and how the encoder would read them."""
 
     def __init__(self, name: str, values: pa.Array) -> None:
+        self.values = values
         self.name, self.rows, self.nested = name, len(values), pa.types.is_nested(values.type)
         text = pa.nulls(len(values), pa.string()) if self.nested else pc.utf8_trim_whitespace(as_text(values))
         distinct = text.fill_null("").dictionary_encode()
@@ -82,6 +84,12 @@ class Profile:
 
 def infer_field(profile: Profile, separator: str | None) -> Field:
     name = profile.name
+    if profile.nested and _is_record(profile):
+        raise CellError(
+            0,
+            name,
+            f"every row has the same keys, like a nested record; flatten it, --ignore it, or pass --multi {name}",
+        )
     if profile.nested or _separator(profile, separator):
         return detailed(Field(name, "multi"), profile, separator)
     if (time_format := _time_format(profile, declared=False)) is not None:
@@ -97,6 +105,12 @@ def infer_field(profile: Profile, separator: str | None) -> Field:
         value = quoted(profile.spellings[int(np.argmax(with_unit))].as_py())
         problem = f"{value} is a number with a unit; write the number alone, or pass --categorical {quoted(name)}"
         raise CellError(profile.first_row(with_unit), name, problem)
+    if profile.distinct > 10 and profile.share(dated := profile.matching(_DATE_AND_CLOCK)) > 0.9:
+        value = quoted(profile.spellings[int(np.argmax(dated))].as_py())
+        problem = (
+            f"{value} is a time in a spelling that is not read; write it as ISO 8601, or pass --categorical {name}"
+        )
+        raise CellError(profile.first_row(dated), name, problem)
     return Field(name, "hashed" if profile.distinct > _MANY_IDS else "categorical")
 
 
@@ -130,6 +144,20 @@ def reason_to_skip(profile: Profile, field: Field) -> str | None:
     return "row index" if in_order else None
 
 
+def _is_record(profile: Profile) -> bool:
+    """{"id": 48213, "age": 30} has the form of weighted ids, but its "weights" are values."""
+    field, rows = Field(profile.name, "multi"), min(profile.rows, 1000)
+    words, heap = read_leniently(Rules([field]), [as_column(field, profile.values.slice(0, rows))], rows)
+    lists = [heap[start + 1 : start + 1 + 2 * int(heap[start])] for start in words[words < len(heap)].tolist()]
+    weighted = any((members[1::2].view(np.float64) != 1).any() for members in lists)
+    return (
+        weighted
+        and len(lists) >= 20
+        and len(lists[0]) > 2
+        and len({frozenset(members[::2].tolist()) for members in lists}) == 1
+    )
+
+
 def _separator(profile: Profile, declared: str | None) -> str | None:
     for separator in declared or "|^":
         joined = pc.match_substring(profile.spellings, separator).to_numpy(zero_copy_only=False)
@@ -151,9 +179,8 @@ def _time_format(profile: Profile, declared: bool) -> TimeFormat | None:
         return None
     named = declared or bool(_TIME_NAME.search(profile.name))
     if profile.whole and profile.numbers.min() >= 1e6 and (named or profile.distinct > 48):
-        formats: list[TimeFormat] = ["yyyymmdd"] if 19e6 < profile.numbers.min() <= profile.numbers.max() < 21e6 else []
-        formats.insert(0 if "hour" in profile.name.lower() else len(formats), "yymmddhh")
-        if found := next(filter(reads_all_numbers, formats), None):
+        formats: list[TimeFormat] = ["yymmddhh", "yyyymmdd"]
+        if found := next(filter(reads_all_numbers, formats if "hour" in profile.name.lower() else formats[::-1]), None):
             return found
     seconds = as_time.view(np.float64)[profile.is_number & (as_time != 0)]
     if len(seconds) and (seconds > (3e8 if named else 1e9)).all() and (seconds < (4.2e9 if named else 2.2e9)).all():
@@ -174,9 +201,11 @@ def _is_numeric(profile: Profile) -> bool:
     words = len(_stray_words(profile, profile.as_number))
     if words > _MAX_STRAY_WORDS or len(profile.numbers) < 3 * words:
         return False
+    if profile.matching(r"^\d+\.\d+\.\d{1,2}$").any():  # version strings
+        return False
     if not profile.whole:
         return profile.share(unreadable & profile.matching(r"\d")) < 0.1
-    codes = unreadable & profile.matching(r"^\w*\d[\w-]*$")
+    codes = unreadable & profile.matching(r"^[\w<>]*\d[\w+-]*$")
     too_long = np.abs(profile.numbers) >= 2**53  # a float would merge neighbouring ids
     hexadecimal = profile.matching(r"^([0-9a-fA-F]{6,})?$").all() and profile.matching("[a-fA-F]").any()
     return not (

@@ -69,23 +69,34 @@ def read_weights(name: str, table: pa.Table) -> Array:
 
 
 def find_label(columns: list[str], sample: Mapping[str, pa.Array], log_name: str) -> str:
-    binary = [name for name in columns if name in sample and _is_binary(sample[name])]
+    binary = [name for name in columns if _binary_share(sample[name]) == 1]
     named = [name for name in columns if name.lower() in LABEL_NAMES and (name.lower() != "y" or name in binary)]
     outcomes = [name for name in binary if _OUTCOME_NAME.search(name)]
-    alone_at_an_end = binary if len(binary) == 1 and binary[0] in (columns[0], columns[-1]) else []
+    # A label with one bad cell is not binary, and must not hand its place to a flag such as is_mobile.
+    rivals = [
+        name
+        for name in columns
+        if name not in binary and (_OUTCOME_NAME.search(name) or _binary_share(sample[name]) > 0.95)
+    ]
+    alone_at_an_end = binary if len(binary) == 1 and not rivals and binary[0] in (columns[0], columns[-1]) else []
     candidates = [name for name in named if name in binary] or named or outcomes or alone_at_an_end
     if len(candidates) == 1:
         return candidates[0]
     if candidates or binary:
-        raise DataError(
-            f"{log_name}: the label is unclear; it might be {quoted(candidates or binary, 200)}. Name it with --label"
-        )
+        likely = quoted(candidates or binary + rivals, 200)
+        raise DataError(f"{log_name}: the label is unclear; it might be {likely}. Name it with --label")
     raise DataError(
         f"{log_name}: no column holds labels ({_ACCEPTED}); name one with --label. "
         f"Its columns are {quoted(columns, 200)}"
     )
 
 
-def _is_binary(column: pa.Array) -> bool:
-    spellings = _distinct(column).dictionary
-    return len(spellings) <= 12 and {label_value(text) for text in spellings.to_pylist()} in ({0, 1}, {-1, 1})
+def _binary_share(column: pa.Array) -> float:
+    """The share of cells that are labels, where those are of two classes."""
+    distinct = _distinct(column)
+    if len(distinct.dictionary) > 20:
+        return 0
+    values = [label_value(text) for text in distinct.dictionary.to_pylist()]
+    if set(values) - {None} not in ({0, 1}, {-1, 1}):
+        return 0
+    return float(np.array([value is not None for value in values])[distinct.indices.to_numpy()].mean())

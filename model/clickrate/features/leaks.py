@@ -40,13 +40,15 @@ def _giveaway(field: Field, words: Array, clicked: Array) -> str | None:
         return f"it is {'empty' if missing[clicked].mean() > 0.5 else 'filled in'} only in clicked rows"
     if field.kind == "multi":
         return None
+    values, inverse = np.unique(words, return_inverse=True)
+    if tells(inverse != np.bincount(inverse[~clicked]).argmax()):
+        return "it holds one placeholder in unclicked rows, and something else in clicked ones"
     if field.kind == "numeric":
         numbers = words.view(np.float64)
         present = numbers[clicked & ~missing]
         low, high = np.quantile(present, [0.005, 0.995], method="nearest") if len(present) else (np.nan, np.nan)
         if tells(numbers >= low) or tells(numbers <= high):
             return "one threshold on it separates clicked rows from the rest"
-    values, inverse = np.unique(words, return_inverse=True)
     if len(values) * _ENOUGH_OF_EACH_CLASS <= len(words):  # else values are pure merely because they are rare
         other_clicks = np.bincount(inverse, clicked)[inverse] - clicked
         if tells(2 * other_clicks > np.bincount(inverse)[inverse] - 1):

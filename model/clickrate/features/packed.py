@@ -110,7 +110,8 @@ def _read_list(data: Array, at: int, separator: int, heap: Array) -> tuple[Word,
         if kind == _TEXT:
             start, stop = at, at + as_int(value)
             weight, at = _read_weight(data, stop) if outer == _MAP else (1.0, stop)
-            readable = add_text_members(heap, data, start, stop, separator, weight)
+            # After a weight that is no number, `at` may point into the middle of it.
+            readable = not np.isnan(weight) and add_text_members(heap, data, start, stop, separator, weight)
         elif kind == _POSITIVE or kind == _NEGATIVE:
             readable = add_member(heap, integer_fingerprint(kind == _NEGATIVE, value), 1.0)
         elif kind == _BOOLEAN:

@@ -84,10 +84,17 @@ def number_seconds(number: float, time_format: int) -> float:
             return np.nan
         while abs(number) >= 1e11:
             number /= 1000
-        return float(np.floor(number))
-    if not 0 <= number < 1e8 or number != np.floor(number):
+        return float(np.floor(number)) if number < 1e10 else np.nan  # past 2286 it is rather 20240131120000
+    if not 0 <= number < (1e8 if time_format == YYMMDDHH else 1e14) or number != np.floor(number):
         return np.nan
     digits = int(number)
     if time_format == YYYYMMDD:
-        return _civil_seconds(digits // 10**4, digits // 100 % 100, digits % 100, 0, 0, 0)
+        while 0 < digits < 10**12:  # hours, minutes and seconds may follow
+            digits *= 100
+        day, clock = digits // 10**6, digits % 10**6
+        if not 1900 <= day // 10**4 <= 2200:
+            return np.nan
+        return _civil_seconds(
+            day // 10**4, day // 100 % 100, day % 100, clock // 10**4, clock // 100 % 100, clock % 100
+        )
     return _civil_seconds(2000 + digits // 10**6, digits // 10**4 % 100, digits // 100 % 100, digits % 100, 0, 0)

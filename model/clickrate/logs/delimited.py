@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -9,11 +10,13 @@ from itertools import islice
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from clickrate.errors import DataError
-from clickrate.logs.header import Expected, read_header, records
+from clickrate.features.arrow import holds_any, matches, plain
+from clickrate.logs.header import Header, records
 from clickrate.logs.source import BATCH_ROWS, TextSource, Wanted, open_text
 
 log = logging.getLogger(__name__)
@@ -26,12 +29,13 @@ _DUCKDB = {
     "threads": 1,
 }
 _MAX_LINE_BYTES = 2**21
+_QUOTING_HINT = 'if " is ordinary text in this file, pass --no-quoting'
 
 
 class DelimitedFile(TextSource):
-    def __init__(self, path: Path, encoding: str, head: list[str], expected: Expected) -> None:
+    def __init__(self, path: Path, encoding: str, header: Header) -> None:
         super().__init__(path, encoding)
-        self.header = read_header(self.name, head, expected)
+        self.header = header
         self.columns = self.header.columns
         self.decimal_commas_likely = self.header.separator == ";"
         if self.header.title_lines:
@@ -42,10 +46,11 @@ class DelimitedFile(TextSource):
 
     def tables(self, wanted: Wanted) -> Iterator[pa.Table]:
         types = ", ".join(f"c{index}: VARCHAR" for index in range(len(self.columns)))
-        blank_rows = 0
+        quote, blank_rows, done = '"' * self.header.quoting, 0, 0
         with self._piped_rows() as pipe, duckdb.connect(config=dict(_DUCKDB)) as database:  # type: ignore[arg-type]
             query = f"""FROM read_csv('{pipe}', auto_detect = false, header = false, columns = {{{types}}},
-                delim = '{self.header.separator}', quote = '"', escape = '"', new_line = '\\n', compression = 'none',
+                delim = '{self.header.separator}', quote = '{quote}', escape = '{quote}',
+                new_line = '\\n', compression = 'none',
                 max_line_size = {_MAX_LINE_BYTES}, buffer_size = {4 * _MAX_LINE_BYTES}, store_rejects = true,
                 null_padding = {self.header.stripped}, parallel = {not self.header.stripped})"""
             try:
@@ -53,6 +58,8 @@ class DelimitedFile(TextSource):
                     for batch in reader:
                         table = _without_blank_rows(pa.table(batch).rename_columns(self.columns))
                         blank_rows += len(batch) - len(table)
+                        self._refuse_swallowed_rows(table, done)
+                        done += len(table)
                         yield table.select(list(wanted))
             except (duckdb.Error, OSError) as error:
                 raise DataError(f"{self.name} cannot be read: {str(error).splitlines()[0]}") from None
@@ -73,10 +80,22 @@ class DelimitedFile(TextSource):
                     raise self._wrong_width(line, cells)
                 yield line
 
+    def _refuse_swallowed_rows(self, table: pa.Table, done: int) -> None:
+        """Two stray quotes in one column make one cell of all the lines between them."""
+        separator = re.escape(self.header.separator).replace("\t", "t")
+        whole_row = rf"\n([^\n{separator}]*{separator}){{{min(len(self.columns) - 1, 1000)}}}[^\n{separator}]*\n"
+        for column in (column for column in map(plain, table.columns) if holds_any(column, b"\n")):
+            for row in np.flatnonzero(matches(column, whole_row))[:1]:
+                raise DataError(
+                    f"{self.place(done + int(row))}: a quoted cell runs on over whole rows; {_QUOTING_HINT}"
+                )
+
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         with open_text(self.path, self.encoding) as text:
             yield from (
-                (line, cells) for line, _, cells in records(text, self.header.separator) if line > self.header.lines
+                (line, cells)
+                for line, _, cells in records(text, self.header.separator, self.header.quoting)
+                if line > self.header.lines
             )
 
     def _fits(self, cells: list[str]) -> bool:
@@ -87,15 +106,18 @@ class DelimitedFile(TextSource):
 
     def _broken_row(self, record: int, message: str) -> DataError:
         line, cells = next(islice(self._records(), record - 1, None), (self.header.lines + record, []))
-        return (
-            self._wrong_width(line, cells)
-            if "Number of Columns" in message
-            else DataError(f"{self.name} line {line}: {message}")
+        if "Number of Columns" in message and not self._fits(cells):
+            return self._wrong_width(line, cells)
+        return DataError(
+            f"{self.name} line {line}: {message.rstrip('.')}" + f"; {_QUOTING_HINT}" * ("quote" in message)
         )
 
     @contextmanager
     def _piped_rows(self) -> Iterator[str]:
         """DuckDB gets clean UTF-8. Left to itself it fails on mixed line ends, and misses a truncated zstd file."""
+
+        # DuckDB takes a quote for text if more than one space comes before it.
+        padding = re.compile(rf'(?<![^\n{re.escape(self.header.separator)}]) +(?="(?!"))')
 
         def feed() -> None:
             with (
@@ -105,8 +127,8 @@ class DelimitedFile(TextSource):
             ):
                 for _ in range(self.header.lines):
                     text.readline()
-                while chunk := text.read(2**18):
-                    pipe.write(chunk.encode())
+                while chunk := text.read(2**18) + text.readline(_MAX_LINE_BYTES):
+                    pipe.write((padding.sub("", chunk) if self.header.quoting and ' "' in chunk else chunk).encode())
 
         read_end, write_end = os.pipe()
         with ThreadPoolExecutor(1) as pool:

@@ -24,6 +24,7 @@ csv.field_size_limit(2**31 - 1)
 @dataclass(frozen=True)
 class Header:
     separator: str
+    quoting: bool
     columns: list[str]
     lines: int  # before the first row
     title_lines: int = 0
@@ -47,28 +48,34 @@ def normal(name: str) -> str:
     return name.strip().casefold()
 
 
-def records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:
+def records(lines: Iterable[str], separator: str, quoting: bool) -> Iterator[tuple[int, int, list[str]]]:
     """(first line, last line, cells) of each record, blank ones included."""
-    reader, first = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+    reader, first = (
+        csv.reader(
+            lines, delimiter=separator, skipinitialspace=True, quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+        ),
+        1,
+    )
     for cells in reader:
         yield first, reader.line_num, [cell.strip() for cell in cells]
         first = reader.line_num + 1
 
 
-def read_header(name: str, lines: list[str], expected: Expected) -> Header:
+def read_header(name: str, lines: list[str], expected: Expected, quoting: bool) -> Header:
+    quoting = quoting and not _has_stray_quotes(lines)
     known = {normal(name) for name in (*expected.names, *LABEL_NAMES) if label_value(name) is None}
 
     def evidence(separator: str) -> tuple[bool, bool, int, int]:
-        everywhere, count, width = _regularity(lines, separator)
-        top = records(lines[:_ROWS_ABOVE_HEADER], separator)
+        everywhere, count, width = _regularity(lines, separator, quoting)
+        top = records(lines[:_ROWS_ABOVE_HEADER], separator, quoting)
         named = any(len(cells) == width and known & set(map(normal, cells)) for _, _, cells in top)
         return everywhere, named, count, width
 
     separator = max(",\t;|", key=evidence)
-    rows = [record for record in records(lines, separator) if any(record[2])]
+    rows = [record for record in records(lines, separator, quoting) if any(record[2])]
     if not rows:
         raise DataError(f"{name} is empty")
-    width = _regularity(lines, separator)[2] or 1
+    width = _regularity(lines, separator, quoting)[2] or 1
     widths = [len(cells) for _, _, cells in rows]
     short_rows = sum(each < max(widths) for each in widths[widths.index(max(widths)) :])
     none_end_empty = all(cells[-1] for _, _, cells in rows if 2 * sum(map(bool, cells)) > len(cells))
@@ -77,10 +84,10 @@ def read_header(name: str, lines: list[str], expected: Expected) -> Header:
     padded = [cells + [""] * (width - len(cells)) * (stripped and len(cells) > width / 2) for _, _, cells in rows]
     found = _find_header(padded[:_ROWS_ABOVE_HEADER], width, known, bool(expected.layouts))
     if found is None:
-        return Header(separator, _made_up_names(padded, width, expected), 0, stripped=stripped)
+        return Header(separator, quoting, _made_up_names(padded, width, expected), 0, stripped=stripped)
     _, last_line, cells = rows[found]
     columns = [cell or f"Unnamed: {index}" for index, cell in enumerate(cells)]
-    return Header(separator, checked_names(name, columns), last_line, found, stripped)
+    return Header(separator, quoting, checked_names(name, columns), last_line, found, stripped)
 
 
 def checked_names(name: str, columns: list[str]) -> list[str]:
@@ -90,9 +97,16 @@ def checked_names(name: str, columns: list[str]) -> list[str]:
     return columns
 
 
-def _regularity(lines: list[str], separator: str) -> tuple[bool, int, int]:
+def _has_stray_quotes(lines: list[str]) -> bool:
+    """A TSV in which each line is a whole row, though a cell opens a quote that it does not close."""
+    rows = [line.rstrip("\n").split("\t") for line in lines if line.strip()]
+    regular = len({len(cells) for cells in rows}) == 1 and len(rows[0]) > 1
+    return regular and any(cell.startswith('"') and not cell.rstrip().endswith('"') for cells in rows for cell in cells)
+
+
+def _regularity(lines: list[str], separator: str, quoting: bool) -> tuple[bool, int, int]:
     """(whether nearly every record holds the separator, how many have the usual width, that width)"""
-    widths = Counter(len(cells) for _, _, cells in records(lines, separator) if any(cells))
+    widths = Counter(len(cells) for _, _, cells in records(lines, separator, quoting) if any(cells))
     usual = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
     return widths[1] <= widths.total() / 10, *usual
 

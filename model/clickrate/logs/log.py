@@ -1,6 +1,5 @@
 """A click log: files of any supported format, or a table in memory, read as one."""
 
-import codecs
 import glob
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ import pyarrow as pa
 from clickrate.errors import CellError, DataError, OptionError, quoted, suggestion
 from clickrate.features.schema import Kind, Schema
 from clickrate.logs.delimited import DelimitedFile
-from clickrate.logs.header import Expected, normal
+from clickrate.logs.header import Expected, normal, read_header
 from clickrate.logs.parquet import ParquetFile
 from clickrate.logs.records import LIBFFM_LINE, LIBSVM_LINE, JsonLinesFile, LibffmFile
 from clickrate.logs.respelling import Respeller
@@ -57,16 +56,16 @@ class Log:
     @classmethod
     def open(cls, patterns: Sequence[str | Path], dialect: Dialect, expected: Expected | None = None) -> "Log":
         try:
-            codecs.lookup(dialect.encoding)
+            "".encode(dialect.encoding)
         except LookupError:
             raise OptionError(
                 f"--encoding: {quoted(dialect.encoding)} is not an encoding; try cp1252 or utf-16"
             ) from None
         paths = list({path.resolve(): path for pattern in patterns for path in _expand(str(pattern))}.values())
         expected = expected or Expected()
-        first = _open_file(paths[0], dialect.encoding, expected)
+        first = _open_file(paths[0], dialect, expected)
         expected = Expected([*expected.names, *first.columns], [*expected.layouts, first.columns])
-        return cls([first, *(_open_file(path, dialect.encoding, expected) for path in paths[1:])], dialect, paths)
+        return cls([first, *(_open_file(path, dialect, expected) for path in paths[1:])], dialect, paths)
 
     @classmethod
     def of(cls, table: Any, dialect: Dialect) -> "Log":
@@ -141,7 +140,8 @@ def _expand(pattern: str) -> list[Path]:
     return paths
 
 
-def _open_file(path: Path, encoding: str, expected: Expected) -> Source:
+def _open_file(path: Path, dialect: Dialect, expected: Expected) -> Source:
+    encoding = dialect.encoding
     with path.open("rb") as file:
         magic = file.read(4)
     if magic == b"PAR1" or (magic and path.suffix.lower() == ".parquet"):
@@ -164,4 +164,4 @@ def _open_file(path: Path, encoding: str, expected: Expected) -> Source:
             f"{path} is libsvm (label index:value), which does not say which field an index belongs to, and a PNN "
             "multiplies fields; use the raw log, or libffm (label field:index:value)"
         )
-    return DelimitedFile(path, encoding, head, expected)
+    return DelimitedFile(path, encoding, read_header(str(path), head, expected, dialect.quoting))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from dateutil import parser as dates
 
 from clickrate.errors import CellError, quoted
-from clickrate.features.arrow import is_text, matches, plain
+from clickrate.features.arrow import holds_any, is_text, matches, plain
 from clickrate.logs.objects import from_objects
 from clickrate.logs.source import Wanted
 from clickrate.options import Dialect
@@ -24,9 +24,10 @@ _NUMBER_WITH = {  # by decimal mark
 }
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
-    r"(?i)^(?:(\d{1,2})([/-])(\d{1,2})[/-](?:\d{2}|\d{4})|\d{1,2}\.\d{1,2}\.\d{4}|\d{4}[/.-]\d{1,2}[/.-]\d{1,2}"
-    rf"|\d{{1,2}}[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})"
-    r"(?:(?:T|,? )\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:Z|UTC|[-+]\d\d:?(?:\d\d)?)?)?$"
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?:\d\d\.\d\d\.\d\d|(\d{1,2})([/-])(\d{1,2})[/-](?:\d{2}|\d{4})|\d{1,2}\.\d{1,2}\.\d{4}|\d{4}[/.-]\d{1,2}[/.-]\d{1,2}"
+    rf"|\d{{1,2}}[ /-]{_MONTH}[ /-]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})"
+    r"(?:(?:T|:|,? )\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)?)?$"
 )
 _ISO = r"^\d{4}-\d\d-\d\d($|[T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?($| ?[-+ZU]))"
 _json = msgspec.json.Decoder(float_hook=Decimal)
@@ -47,14 +48,14 @@ class Respeller:
         may_be_numbers = ("numeric", None, "categorical") if self._commas_likely else ("numeric", None)
         columns |= self._numbers({name: text for name, text in texts.items() if wanted[name] in may_be_numbers}, wanted)
         for name, text in texts.items():
-            if wanted[name] in ("timestamp", None) and _holds_any(text, b"/.- ") and columns[name] is text:
+            if wanted[name] in ("timestamp", None) and holds_any(text, b"/.- ") and columns[name] is text:
                 columns[name] = self._dates(name, text, wanted[name] is None)
-            if wanted[name] in ("multi", None) and _holds_any(text, b"[{"):
-                columns[name] = _lists(name, text)
+            if wanted[name] in ("multi", None) and holds_any(text, b"[{"):
+                columns[name] = _lists(name, text, wanted[name] is None)
         return pa.table(columns)
 
     def _numbers(self, texts: dict[str, pa.Array], wanted: Wanted) -> dict[str, pa.Array]:
-        grouped = {name for name, text in texts.items() if _holds_any(text, b", '\xa0\xaf")}
+        grouped = {name for name, text in texts.items() if holds_any(text, b", '\xa0\xaf")}
         if not self._decimal:
             grouped |= {name for name, text in texts.items() if self._may_hold_thousands_points(name, text, wanted)}
         if not grouped and "," not in (self._decimal, *self._marks.values()):
@@ -64,6 +65,8 @@ class Respeller:
             text = pc.utf8_trim_whitespace(text)
             point, comma = (matches(text, _NUMBER_WITH[mark]) for mark in ".,")
             if wanted[name] != "numeric" and (point | comma).sum() < 0.9 * matches(text, r"\d").sum():
+                continue
+            if wanted[name] is None and _are_joined_ids(text):
                 continue
             fits[name] = text, {".": point, ",": comma}
             if name not in self._marks and (point != comma).any():
@@ -79,19 +82,20 @@ class Respeller:
                     problem = "may have a decimal mark or a thousands mark; pass --decimal , or --decimal ."
                     raise CellError(int(row), name, f"{quoted(text[row].as_py())} {problem}")
                 mark = "."
-            if _holds_any(text, b",. '\xa0\xaf") and fit[mark].any():
+            if holds_any(text, b",. '\xa0\xaf") and fit[mark].any():
                 digits = pc.replace_substring_regex(text, f"{_GAPS}|[{'.' if mark == ',' else ','}]", "")
                 respelled[name] = pc.if_else(fit[mark], pc.replace_substring(digits, ",", "."), text)
         return respelled
 
     def _may_hold_thousands_points(self, name: str, text: pa.Array, wanted: Wanted) -> bool:
         """Counts such as 7, 120 and 1.382: whole numbers stop at 999, and every point has three digits after it."""
-        if name in self._points_examined or wanted[name] == "categorical" or not _holds_any(text, b"."):
+        if name in self._points_examined or wanted[name] == "categorical" or not holds_any(text, b"."):
             return False
         self._points_examined.add(name)
         distinct = pc.utf8_trim_whitespace(text.slice(0, 5000).drop_null()).unique()
         small, pointed = matches(distinct, r"^-?\d{0,3}$"), matches(distinct, r"^-?[1-9]\d{0,2}(\.\d{3})+$")
-        return bool((small | pointed).all() and small.sum() > 5 and pointed.sum() > 2)
+        likely = pointed.any() if self._commas_likely else small.sum() > 5 and pointed.sum() > 2
+        return bool((small | pointed).all() and likely)
 
     def _dates(self, name: str, text: pa.Array, undecided: bool) -> pa.Array:
         distinct = pc.utf8_trim_whitespace(text).dictionary_encode()
@@ -117,24 +121,25 @@ class Respeller:
             if match and by_order and int(match[3 if day_first else 1]) > 12:
                 continue  # dateutil would swap day and month; the encoder refuses it as it stands
             with suppress(ValueError, OverflowError):
-                values[index] = dates.parse(values[index], dayfirst=day_first).isoformat()
+                values[index] = dates.parse(
+                    re.sub(r"(?<=/\d{4}):", " ", values[index]).upper().replace("GMT", "UTC"), dayfirst=day_first
+                ).isoformat()
         return pa.array(values, pa.string()).take(distinct.indices)
 
 
-def _holds_any(text: pa.Array, wanted: bytes) -> bool:
-    """A quick look at the bytes, to spare most columns a regular expression."""
-    _, offsets, data = text.buffers()
-    width = np.int64 if pa.types.is_large_string(text.type) else np.int32
-    start, stop = np.frombuffer(offsets, width)[[text.offset, text.offset + len(text)]]
-    held = data[start:stop].to_pybytes() if stop > start else b""
-    return any(byte in held for byte in wanted)
+def _are_joined_ids(text: pa.Array) -> bool:
+    """497,589,522 and 141 974: among real numbers the first group would sometimes be shorter."""
+    return bool(matches(text, r"^(\d{3}([, ]\d{3})*)?$").sum() == len(text) - text.null_count > 20)
 
 
-def _lists(name: str, text: pa.Array) -> pa.Array:
+def _lists(name: str, text: pa.Array, undecided: bool) -> pa.Array:
     """Cells such as ["a", "b"], {"a": 0.5} or, as pandas writes them, ['a', 'b']."""
+    bracketed = matches(text, r"""^\s*[\[{]\s*[-\d"'\]}]""")
+    if bracketed.sum() <= (matches(text, r"\S").sum() / 2 if undecided else 0):
+        return text
     values = pc.utf8_trim_whitespace(text).to_pylist()
     try:
-        for row in np.flatnonzero(matches(text, r"^\s*[\[{]")):
+        for row in np.flatnonzero(bracketed):
             try:
                 values[row] = _json.decode(values[row])
             except msgspec.DecodeError:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickrate.errors import DataError
+from clickrate.errors import DataError, quoted
 from clickrate.features.schema import Kind
 from clickrate.logs.header import checked_names
 from clickrate.logs.objects import from_objects
@@ -49,6 +49,9 @@ def columns_of(table: Any) -> dict[str, Any]:
                 f"expected a table or a two-dimensional array, got {type(table).__name__} of shape {array.shape}"
             )
         pairs = [(f"f{index}", column) for index, column in enumerate(array.T, 1)]
+    for name, column in pairs:
+        if isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__"):
+            raise DataError(f"{quoted(name)} is one value and not a column; put a single impression in a list")
     names = checked_names(MemoryTable.name, [str(name).strip() for name, _ in pairs])
     return dict(zip(names, (column for _, column in pairs), strict=True))
 
@@ -56,7 +59,9 @@ def columns_of(table: Any) -> dict[str, Any]:
 def _as_arrow(name: str, column: Any, kind: Kind | None) -> pa.Array | pa.ChunkedArray:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
-    typed = getattr(column, "dtype", object) != object  # noqa: E721
+    dtype = getattr(column, "dtype", object)
+    intervals = "interval" in str(getattr(getattr(dtype, "categories", None), "dtype", dtype))  # as text, as in a CSV
+    typed = dtype != object and not intervals  # noqa: E721
     with suppress(pa.ArrowException, OverflowError):
         return pa.array(column, None if typed else pa.string(), from_pandas=True)
     return from_objects(name, list(column), kind)

@@ -14,7 +14,7 @@ from clickrate.errors import RequestError
 from clickrate.features.cells import Cells, Rules, as_bytes, complaint
 from clickrate.features.packed import ABSENT, read_packed
 from clickrate.features.schema import Schema
-from clickrate.scoring.limits import check_shape, too_many_impressions, worth_scanning
+from clickrate.scoring.limits import MAX_DEPTH, check_shape, too_deep, too_many_impressions, worth_scanning
 from clickrate.scoring.refusals import DECODE_ERRORS, refusal
 
 _SCALAR: Any = int | float | str | bool | None
@@ -77,12 +77,13 @@ class RequestReader:
         ).decode
 
     def parse(self, body: bytes) -> Request:
-        if worth_scanning(body, self.max_impressions):
+        if self.max_impressions < sys.maxsize and worth_scanning(body, self.max_impressions):
             check_shape(body, self.max_impressions)
         try:
             decoded, had_unknown_fields = self._decode(self._aliased(body) if self._aliases else body)
         except DECODE_ERRORS as error:
-            check_shape(body, self.max_impressions)
+            if self.max_impressions < sys.maxsize:  # the limits guard a server, not a caller's own process
+                check_shape(body, self.max_impressions)
             raise refusal(error, body, self.schema, self.names, self._aliases) from None
         context = decoded.context and astuple(decoded.context)
         return self.pack(context, list(map(astuple, decoded.impressions)), had_unknown_fields)
@@ -113,7 +114,7 @@ class RequestReader:
             raise too_many_impressions(self.max_impressions)
         try:
             packed = _pack([context, *rows])
-        except OverflowError:
+        except (OverflowError, RecursionError):
             packed = _pack(_long_integers_as_text([context, *rows]))
         return Request(packed, len(rows), context, had_unknown_fields)
 
@@ -127,20 +128,22 @@ class RequestReader:
             return Cells(words[:-1], heap)
         if len(requests) > 1:
             raise RequestError("one of these requests holds an unreadable value")
-        field, value = (
-            self.schema.fields[column],
-            msgspec.msgpack.decode(requests[0].packed)[index][column - len(self.names)],
-        )
-        where = f"impressions[{index - 1}]" if index else "context"
-        raise RequestError(f"{where}.{field.name}: {complaint(field, value)}")
+        field, where = self.schema.fields[column], f"impressions[{index - 1}]" if index else "context"
+        try:
+            value = msgspec.msgpack.decode(requests[0].packed)[index][column - len(self.names)]
+            raise RequestError(f"{where}.{field.name}: {complaint(field, value)}")
+        except RecursionError:
+            raise too_deep() from None
 
 
-def _long_integers_as_text(value: Any) -> Any:
+def _long_integers_as_text(value: Any, depth: int = 0) -> Any:
     """MessagePack stops at 64 bits."""
+    if depth > MAX_DEPTH:
+        raise too_deep()
     if isinstance(value, list | tuple):
-        return [_long_integers_as_text(each) for each in value]
+        return [_long_integers_as_text(each, depth + 1) for each in value]
     if isinstance(value, dict):
-        return {key: _long_integers_as_text(each) for key, each in value.items()}
+        return {key: _long_integers_as_text(each, depth + 1) for key, each in value.items()}
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 

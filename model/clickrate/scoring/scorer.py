@@ -13,7 +13,7 @@ from clickrate.errors import ClickrateError, VersionError, needs_train_extra
 from clickrate.features.cells import Cells
 from clickrate.features.encoder import Encoder
 from clickrate.features.schema import Schema
-from clickrate.options import Backend, Device, Dialect, Precision, checked
+from clickrate.options import SPELLING, Backend, Device, Dialect, Precision, checked
 from clickrate.scoring.network import FOLD_FROM_ROWS, Network, sigmoid
 from clickrate.scoring.requests import RequestReader, request_body
 from clickrate.scoring.runtimes import Runtime, open_network
@@ -28,6 +28,7 @@ class Model:
     """Everything between raw values and a score, wherever its parts came from."""
 
     threads = 1
+    dialect: Mapping[str, Any] = {}  # what training was told about ambiguous numbers and dates
 
     def __init__(self, schema: Schema, encoder: Encoder, network: Network, reader: RequestReader | None = None) -> None:
         self.schema, self.encoder, self.network = schema, encoder, network
@@ -46,12 +47,10 @@ class Model:
     def read(self, impressions: Sequence[Mapping[str, Any]], context: Mapping[str, Any] | None = None) -> Cells:
         return self.reader.cells([self.reader.parse(request_body(impressions, context))])
 
-    def read_table(
-        self, table: Any, context: Mapping[str, Any] | None = None, dialect: Dialect | None = None
-    ) -> Iterator[Cells]:
+    def read_table(self, table: Any, context: Mapping[str, Any] | None = None) -> Iterator[Cells]:
         with needs_train_extra("scoring a table"):
             from clickrate.scoring.tables import table_cells
-        return table_cells(self, table, context or {}, dialect or Dialect())
+        return table_cells(self, table, context or {}, Dialect(**self.dialect))
 
     def logits(self, cells: Cells, tally: Array | None = None) -> Array:
         rows = len(cells.words)
@@ -84,6 +83,7 @@ class Scorer(Model):
         self.manifest = read_manifest(self.folder)
         self.manifest.verify_files(self.folder)
         self.version, schema = self.manifest.version, self.manifest.fields
+        self.dialect = {name: self.manifest.training.options[name] for name in SPELLING}
         try:
             encoder = Encoder.load(self.folder)
             network = open_network(self.folder, self.manifest.layout, encoder.list_slots, self.runtime)

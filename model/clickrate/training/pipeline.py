@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +42,9 @@ class Job:
     ) -> None:
         """`inherited` is the schema to keep, and `parent` the version to continue."""
         self.log, self.options, self.parent, self.inherited = log, options, parent, inherited
+        if inherited and not parent:  # a column that was constant may have come to life
+            still = {name: why for name, why in inherited.skipped.items() if why not in ("constant", "empty")}
+            inherited = replace(inherited, skipped=still)
         self.inferred = infer_schema(log, options, inherited)
         self.schema = self.inferred.schema
         self.checkpoint_path: Path | None = None

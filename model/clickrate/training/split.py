@@ -61,8 +61,7 @@ class _Holdout:
             if field.kind == "timestamp"
         }
         usable = [column for column, seconds in times.items() if np.isnan(seconds).mean() < 0.5]
-        # Of several timestamps, the impression's own comes after the others, such as a sign-up date.
-        self.column = max(usable, key=lambda column: float(np.nanmedian(times[column])), default=None)
+        self.column = max(usable, key=lambda column: _likeness_to_event_time(times[column]), default=None)
         keys, labels = self._keys(sample), spool.labels[sample]
         groups = [keys, keys] if self.column is not None else [keys[labels == label] for label in (0, 1)]
         self.thresholds = np.array([_threshold(group, share) for group in groups])
@@ -78,6 +77,12 @@ class _Holdout:
     def __call__(self, rows: Array) -> Array:
         held: Array = self._keys(rows) >= self.thresholds[self.spool.labels[rows]]
         return held
+
+
+def _likeness_to_event_time(seconds: Array) -> tuple[bool, bool, float]:
+    """Beside a sign-up date or a campaign's end, it is the one that the file is sorted by, or that spans least."""
+    steps, (early, late) = np.diff(seconds), np.nanquantile(seconds, [0.05, 0.95])
+    return bool(late > early), bool(min((steps < 0).mean(), (steps > 0).mean()) < 0.01), float(early - late)
 
 
 def _threshold(keys: Array, share: float) -> float:

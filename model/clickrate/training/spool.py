@@ -10,7 +10,7 @@ import numpy as np
 
 from clickrate.compiled import Array
 from clickrate.errors import DataError
-from clickrate.features.arrow import read_table
+from clickrate.features.arrow import read_training_table
 from clickrate.features.cells import MASKED, MISSING, Cells, Rules
 from clickrate.features.labels import LabelReader, read_weights
 from clickrate.features.schema import Schema
@@ -59,7 +59,7 @@ def spool_logs(logs: Sequence[Log], schema: Schema, folder: Path | None, progres
                 with batch.located():
                     labels.append(read_labels(batch.table))
                     weights.append(read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32))
-                    cells = read_table(rules, batch.table)
+                    cells = read_training_table(rules, batch.table)
                 for column in list_columns:
                     offsets = cells.words[:, column]
                     offsets[offsets != MISSING] += np.uint64(heap.length)

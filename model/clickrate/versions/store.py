@@ -185,7 +185,7 @@ class Store:
                 *abandoned,
                 *((self.path / name).rename(self.path / f"{_STAGING}old-{name}") for name in old),
             ):
-                shutil.rmtree(folder)
+                folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
             stale = [
                 path
                 for path in self.path.glob(".*checkpoint-*")
