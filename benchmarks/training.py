@@ -137,7 +137,7 @@ def scale():
 
 def big_table():
     ids, models = np.arange(1_150_000), WORK / "big-models"
-    pd.DataFrame({"label": ids % 3 // 2, "item_id": ids, "shop_id": ids % 9}).to_parquet(WORK / "big.parquet")
+    pd.DataFrame({"label": ids % 3 // 2, "item_id": ids, "shop_id": ids % 7}).to_parquet(WORK / "big.parquet")
     trained(
         WORK / "big.parquet",
         models,

@@ -3,6 +3,7 @@
 import gc
 import hmac
 import re
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version as installed_version
@@ -51,6 +52,7 @@ class Service(FastAPI):
         self.gateway = Gateway(self.settings, Batcher(self.lifecycle, self.counters), self.counters, authorize)
         gc.freeze()  # a full collection would walk every imported module, for tens of milliseconds
         gc.set_threshold(20_000)  # requests in flight would set off collections that find nothing
+        sys.setswitchinterval(0.0005)  # the longest that a loading version keeps a request from the GIL
         if self._when_ready:
             print(self._when_ready, flush=True)
         yield {"read_timeout_seconds": self.settings.read_timeout_seconds}

@@ -1,8 +1,8 @@
 """The queue between the HTTP handlers and the model.
 
-Small requests are scored on the event loop, one batch a turn: a thread would cost more than they do. A batch is
-whatever is already waiting; nothing ever sleeps to fill one. Large requests go to a thread, so that probes and small
-requests go on being answered.
+Small requests are scored on the event loop, a few hundred rows a turn: a thread would cost more than they do. A
+batch is whatever is already waiting; nothing ever sleeps to fill one. Large requests go to a thread, so that probes
+and small requests go on being answered.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from clickrate_service.logs import fields
 from clickrate_service.work import Work
 
 log = logging.getLogger(__name__)
-BATCH_ROWS = 128
+_TURN_ROWS = 512  # a turn ends once it has this many
 _TURN_REQUESTS = 256  # failing ones add no rows, and must end a turn too
 _LARGE_BYTES, _LARGE_ROWS = 2**20, 2048
 
@@ -42,9 +42,16 @@ class Batcher:
         self._queued, self._decoding, *self._stages = counters.stage_seconds.values()
         self._waiting: deque[Work] = deque()
         self._scheduled = False
+        self._seconds_a_request = 0.0  # a moving average
         self._loop = asyncio.get_running_loop()
         self._thread, self._thread_is_free = ThreadPoolExecutor(1, "large-requests"), asyncio.Lock()
         self._large: set[asyncio.Task[None]] = set()
+
+    def would_miss(self, deadline_seconds: float) -> bool:
+        """Whether a new request would only expire in the queue. Refusing it unread is far cheaper."""
+        waiting = self._waiting
+        congested = bool(waiting) and perf_counter() - waiting[0].arrived > deadline_seconds / 4
+        return congested and len(waiting) * self._seconds_a_request > 0.7 * deadline_seconds
 
     def submit(self, work: Work, deadline_seconds: float) -> asyncio.Future[bytes]:
         work.arrived = perf_counter()
@@ -68,6 +75,7 @@ class Batcher:
 
     def _score_next_batch(self) -> None:
         waiting, routing, rows, now = self._waiting, self._lifecycle.routing, 0, perf_counter()
+        began = now
         batches: dict[object, list[Work]] = {}
         for _ in range(min(len(waiting), _TURN_REQUESTS)):
             work = waiting.popleft()
@@ -90,15 +98,16 @@ class Batcher:
             if work.rows > _LARGE_ROWS:
                 self._set_aside(work, decoded=True)
                 break
-            if work.rows >= FOLD_FROM_ROWS or type(work.decoded) is Cells:  # in company it would lose its fold
-                batches[work] = [work]
-                break
-            batches.setdefault(work.reader, []).append(work)
+            # In company a ranking request would lose its fold.
+            alone = isinstance(work.decoded, Cells) or (work.decoded.context and work.rows >= FOLD_FROM_ROWS)
+            batches.setdefault(work if alone else work.reader, []).append(work)
             rows += work.rows
-            if rows + FOLD_FROM_ROWS > BATCH_ROWS:
+            if rows >= _TURN_ROWS:
                 break
         for batch in batches.values():
             self._answer(batch)
+        if answered := sum(map(len, batches.values())):
+            self._seconds_a_request += ((perf_counter() - began) / answered - self._seconds_a_request) / 16
 
     def _answer(self, batch: list[Work]) -> None:
         try:

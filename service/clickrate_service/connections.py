@@ -21,7 +21,7 @@ class _OneWrite:
         self._transport, self.is_closing, self.head = transport, transport.is_closing, b""
 
     def write(self, data: bytes) -> None:
-        if not self.head and data.startswith(b"HTTP/1.1 200"):
+        if not self.head and data.startswith((b"HTTP/1.1 200", b"HTTP/1.1 503")):
             self.head = data
         else:
             self._transport.write(self.head + data)

@@ -56,6 +56,12 @@ class Gateway:
                 raise RequestError("use POST", 405)
             if int(headers.get(b"content-length", 0)) > self._max_body:
                 raise self._too_large()
+            deadline = self._deadline_seconds
+            if DEADLINE_HEADER in headers:
+                deadline = _deadline_seconds(headers[DEADLINE_HEADER], deadline)
+            if self._batcher.would_miss(deadline):
+                self._counters.shed["deadline"][0] += 1
+                raise RequestError("overloaded: the request would wait past its deadline, and was not scored", 503)
             chunks, more = [], True
             while more:
                 message = await receive()
@@ -75,11 +81,6 @@ class Gateway:
                 body = b"".join(chunks)
                 chunks.clear()
             work = make_work(body, headers)
-            deadline = (
-                _deadline_seconds(headers[DEADLINE_HEADER], self._deadline_seconds)
-                if DEADLINE_HEADER in headers
-                else self._deadline_seconds
-            )
             status, reply, reply_headers = 200, await self._batcher.submit(work, deadline), work.headers
         except RequestError as error:
             status, reply, reply_headers = error_reply(error.with_traceback(None))

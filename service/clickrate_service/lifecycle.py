@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -47,6 +48,8 @@ class Lifecycle:
         self._stopping.set()
 
     def _follow(self) -> None:
+        if sys.platform == "linux":  # where it applies to this thread alone
+            os.nice(10)
         complaint = None
         while not self._stopping.wait(self._settings.poll_seconds):
             try:

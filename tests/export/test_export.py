@@ -120,6 +120,15 @@ def test_int8_is_close_to_fp32_and_a_score_depends_on_its_own_row_alone(with_int
     assert agree(int8.predict(items, context), [int8.predict([context | item])[0] for item in items])
 
 
+@pytest.mark.parametrize(
+    "options", [{"residual": True, "batch_norm": True}, {"product": "inner+outer", "activation": "tanh"}], ids=str
+)
+def test_other_architectures_quantise_too(options, tmp_path):
+    PNNClassifier(**SMALL | options, int8=True).fit(ad_log(100_000)[0]).save(tmp_path)
+
+    assert 0 < Scorer(tmp_path, precision="int8").manifest.int8.logit_error_p99 < 0.1
+
+
 def test_int8_that_loses_too_much_is_not_published(with_int8, tmp_path, monkeypatch):
     monkeypatch.setattr("clickrate.export.int8._MAX_WEIGHT", 1)
 

@@ -40,6 +40,15 @@ def test_a_field_may_stand_in_either_place(server, context, count):
     )
 
 
+def test_a_body_of_many_megabytes_scores_alike_and_its_faults_keep_their_place(server):
+    many = ROWS[:100] * 200
+
+    assert agree(server.ctr(many), server.ctr(ROWS[:100]) * 200)
+    assert agree(server.ctr(ITEMS[:100] * 400, context=CONTEXT), server.ctr(ITEMS[:100], context=CONTEXT) * 400)
+    for fault in ({"price": "cheap"}, {"prise": 1}):
+        assert server.predict([*many, fault]).json()["error"].startswith("impressions[20000]")
+
+
 def test_the_impressions_own_value_counts_even_if_it_is_null(server):
     items = [*ITEMS[:50], ITEMS[0] | {"device": "tablet"}, ITEMS[0] | {"interests": None}]
 

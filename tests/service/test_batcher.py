@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from clickrate.scoring.runtimes import CPU_ROWS, Runtime
-from clickrate_service.batcher import BATCH_ROWS, Batcher
+from clickrate_service.batcher import Batcher
 from clickrate_service.counters import Board, Counters
 from clickrate_service.lifecycle import Lifecycle
 from clickrate_service.settings import Settings
@@ -42,7 +42,19 @@ def test_waiting_requests_share_a_run_and_no_run_exceeds_the_row_cap(lifecycle):
 
     asyncio.run(scenario())
 
-    assert sum(runs) == 30 + 600 + 4000 and max(runs) <= min(BATCH_ROWS, CPU_ROWS)
+    assert sum(runs) == 30 + 600 + 4000 and max(runs) <= CPU_ROWS
+
+
+def test_only_a_queue_that_is_both_old_and_long_turns_new_requests_away(lifecycle):
+    async def scenario():
+        batcher = Batcher(lifecycle, Counters())
+        await submit(batcher, 100)
+        waiting = submit(batcher, *[100] * 50)
+        verdicts = [batcher.would_miss(deadline_seconds) for deadline_seconds in (1e-6, 3600)]
+        await waiting
+        return [*verdicts, batcher.would_miss(1e-6)]
+
+    assert asyncio.run(scenario()) == [True, False, False]
 
 
 @pytest.mark.parametrize("size", [1, 3000])

@@ -1,6 +1,8 @@
 """The general graph with 8-bit matrix products, calibrated once, so that no score depends on its neighbours."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,32 +17,114 @@ _CLIP_QUANTILE = 0.9999
 _HEADROOM = 1.25  # live traffic strays further than the calibration rows
 
 
+@dataclass(frozen=True)
+class _Scale:
+    """How a layer's inputs become bytes. They differ a hundredfold in size, so each has a step of its own."""
+
+    steps: Array
+    zero: int
+
+    @classmethod
+    def of(cls, inputs: Array) -> "_Scale":
+        reach = _HEADROOM * np.quantile(abs(inputs), _CLIP_QUANTILE, axis=0)
+        reach = np.maximum(reach, max(float(np.median(reach)) / 8, 1e-6))  # an input that was idle here may yet fire
+        if (inputs < 0).any():
+            return cls(reach / 127, 128)
+        # The weights take these steps over, and should not come to differ a hundredfold instead.
+        return cls(np.sqrt(reach * reach.max()) / 255, 0)
+
+
+class _Rewrite:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        self.nodes: list[onnx.NodeProto] = []
+        self.in_bytes: set[str] = set()  # tensors that the layer before has already quantised
+
+    def constant(self, value: Any, dtype: Any) -> str:
+        self.constants[name := f"int8_constant_{len(self.constants)}"] = np.asarray(value, dtype)
+        return name
+
+    def add(self, operator: str, *inputs: str, output: str = "", domain: str = "") -> str:
+        output = output or f"int8_value_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [output], domain=domain))
+        return output
+
+    def as_bytes(self, name: str, scale: _Scale) -> str:
+        if name in self.in_bytes:
+            return name
+        scaled = self.add("Mul", name, self.constant(1 / scale.steps, np.float32))
+        return self.add("QuantizeLinear", scaled, self.constant(1, np.float32), self.constant(scale.zero, np.uint8))
+
+    def weight(self, gemm: onnx.NodeProto) -> Array:
+        transposed = any(each.name == "transB" and each.i for each in gemm.attribute)
+        return self.constants[gemm.input[1]].T if transposed else self.constants[gemm.input[1]]
+
+    def layer(
+        self, gemms: list[onnx.NodeProto], seen: dict[str, Array], output: str, output_scale: _Scale | None
+    ) -> None:
+        """One Gemm; or the context's, and the items' that adds to it. Integer sums are exact, so either split agrees.
+
+        With an `output_scale` the result is bytes for the next layer, and their saturation at 0 is the ReLU.
+        """
+        scales = [_Scale.of(seen[gemm.input[0]]) for gemm in gemms]
+        weights = [self.weight(gemm) * scale.steps[:, None] for gemm, scale in zip(gemms, scales, strict=True)]
+        bias = (
+            self.constants[gemms[0].input[2]].astype(np.float64)
+            if len(gemms[0].input) > 2
+            else np.zeros(weights[0].shape[1])
+        )
+        # The second bound keeps the bias of a unit whose weights have all but vanished within 32 bits.
+        steps = np.maximum(abs(np.concatenate(weights)).max(0) / _MAX_WEIGHT, abs(bias) / 2**24 + 1e-20)
+        factors = []
+        for gemm, scale, weight in zip(gemms, scales, weights, strict=True):
+            rounded, name = np.rint(weight / steps), gemm.input[0]
+            bias = bias + (seen[name].mean(0) / scale.steps) @ (weight - rounded * steps)  # what rounding adds up to
+            factors.append(
+                (self.as_bytes(name, scale), self.constant(rounded, np.int8), self.constant(scale.zero, np.uint8))
+            )
+        total, one = self.constant(np.rint(bias / steps), np.int32), self.constant(1, np.float32)
+        *context, (inputs, matrix, zero) = factors
+        for factor in context:
+            total = self.add("Add", self.add("MatMulInteger", *factor), total)
+        gains = self.constant(steps / (output_scale.steps if output_scale else 1), np.float32)
+        to_bytes = [one, self.constant(0, np.uint8)] if output_scale else []
+        arguments = [inputs, one, zero, matrix, gains, self.constant(np.zeros(len(steps)), np.int8), total, *to_bytes]
+        self.add("QGemm", *arguments, output=output, domain="com.microsoft")
+        self.in_bytes |= {output} if output_scale else set()
+
+
 def quantized(general: onnx.ModelProto, feeds: dict[str, Array]) -> onnx.ModelProto:
     """`feeds` are real inputs. The last layer stays in float: quantised, it leaves few distinct scores."""
-    model = onnx.ModelProto()
-    model.CopyFrom(general)
-    graph = model.graph
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    layers = [node for node in graph.node if node.op_type == "Gemm" and node.input[1] in constants][:-1]
-    seen = _activations(general, [node.input[0] for node in layers], feeds)
+    graph, rewrite = general.graph, _Rewrite(general.graph)
+    gemms = [node for node in graph.node if node.op_type == "Gemm" and node.input[1] in rewrite.constants][:-1]
+    seen = _activations(general, [node.input[0] for node in gemms], feeds)
+    context = [node for node in gemms if node.input[0] == "context"]
 
-    nodes = []
+    def only_reader(node: onnx.NodeProto | None) -> onnx.NodeProto | None:
+        readers = [other for other in graph.node if node and node.output[0] in other.input]
+        return readers[0] if len(readers) == 1 else None
+
+    absorbed = list(context)
     for node in graph.node:
-        if node not in layers:
-            nodes.append(node)
+        if node in absorbed:
             continue
-        transposed = any(each.name == "transB" and each.i for each in node.attribute)
-        weight = constants[node.input[1]].T if transposed else constants[node.input[1]]
-        new_nodes, new_constants = _quantized_layer(
-            node, weight, seen[node.input[0]], bias_is_constant=node.input[-1] in constants
-        )
-        nodes += new_nodes
-        constants |= new_constants
-    used = {name for node in nodes for name in node.input}
-    initializers = [numpy_helper.from_array(array, name) for name, array in constants.items() if name in used]
-    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, initializers))
-    model.opset_import.add(domain="com.microsoft", version=1)
-    return model
+        if node not in gemms:
+            rewrite.nodes.append(node)
+            continue
+        layer, activation = [*context, node] if node.input[0] == "items" else [node], only_reader(node)
+        if activation and activation.op_type == "Relu" and only_reader(activation) in gemms:
+            absorbed.append(activation)
+            rewrite.layer(layer, seen, activation.output[0], _Scale.of(seen[activation.output[0]]))
+        else:
+            rewrite.layer(layer, seen, node.output[0], None)
+
+    used = {name for node in rewrite.nodes for name in node.input}
+    initializers = [numpy_helper.from_array(array, name) for name, array in rewrite.constants.items() if name in used]
+    return helper.make_model(
+        helper.make_graph(rewrite.nodes, graph.name, graph.input, graph.output, initializers),
+        ir_version=general.ir_version,
+        opset_imports=[*general.opset_import, helper.make_opsetid("com.microsoft", 1)],
+    )
 
 
 def _activations(model: onnx.ModelProto, names: Sequence[str], feeds: dict[str, Array]) -> dict[str, Array]:
@@ -51,45 +135,3 @@ def _activations(model: onnx.ModelProto, names: Sequence[str], feeds: dict[str, 
     options.intra_op_num_threads = 1
     session = ort.InferenceSession(probe.SerializeToString(), options, ["CPUExecutionProvider"])
     return feeds | dict(zip(inner, session.run(["logit", *inner], feeds)[1:], strict=True))
-
-
-def _quantized_layer(
-    node: onnx.NodeProto, weight: Array, inputs: Array, bias_is_constant: bool
-) -> tuple[list[onnx.NodeProto], dict[str, Array]]:
-    """Inputs differ a hundredfold in size, so each gets a scale of its own, which its weights then take over."""
-    signed = bool((inputs < 0).any())
-    reach = _HEADROOM * np.quantile(abs(inputs), _CLIP_QUANTILE, axis=0)
-    reach = np.maximum(reach, max(float(np.median(reach)) / 8, 1e-6))  # an input that was idle here may yet fire
-    # Halfway to full evenness: the rows of weights should not come to differ a hundredfold instead.
-    reach = np.sqrt(reach * reach.max()) if not signed else reach
-    step = reach / (127 if signed else 255)
-    scaled = weight * step[:, None]
-    weight_step = np.maximum(abs(scaled).max(0), 1e-30) / _MAX_WEIGHT
-    rounded = np.rint(scaled / weight_step)
-    drift = (inputs.mean(0) / step) @ (scaled - rounded * weight_step)  # what rounding adds up to on an average row
-
-    name, bias = node.output[0], node.input[2] if len(node.input) > 2 else None
-    constants = {
-        "gain": (1 / step).astype(np.float32),
-        "one": np.array(1, np.float32),
-        "zero": np.array(128 if signed else 0, np.uint8),
-        "weight": rounded.astype(np.int8),
-        "weight_step": weight_step.astype(np.float32),
-        "drift": drift.astype(np.float32),
-    }
-    gain, one, zero, weights, steps, drifts = (f"{name}.{key}" for key in constants)
-    own_bias = f"{name}.bias" if bias and bias_is_constant else drifts
-    product = f"{name}.product" if bias and not bias_is_constant else name
-    nodes = [
-        helper.make_node("Mul", [node.input[0], gain], [f"{name}.scaled"]),
-        helper.make_node("QuantizeLinear", [f"{name}.scaled", one, zero], [f"{name}.bytes"]),
-        *([helper.make_node("Add", [bias, drifts], [own_bias])] if bias and bias_is_constant else []),
-        helper.make_node(
-            "MatMulIntegerToFloat",
-            [f"{name}.bytes", weights, one, steps, zero, "", own_bias],
-            [product],
-            domain="com.microsoft",
-        ),
-        *([helper.make_node("Add", [product, bias], [name])] if bias and not bias_is_constant else []),
-    ]
-    return nodes, {f"{name}.{key}": array for key, array in constants.items()}

@@ -12,6 +12,7 @@ from clickrate.features.encoder import Encoder
 from clickrate.features.lookup import BUCKETS, COLUMN, FIRST_BUCKET_ROW, FIRST_ROW, KIND, UNSEEN_ROW, log_scale
 from clickrate.features.schema import Schema
 from clickrate.features.vocabulary import embedding_rows, insert, locate, packed_statistics, statistics
+from clickrate.lanes import LANES
 from clickrate.options import Options
 
 _SLOT_KINDS = {
@@ -30,7 +31,7 @@ _FREQUENCY_GAIN = 0.2  # brings log counts to about the size of the other values
 @dataclass(frozen=True)
 class Fitted:
     encoder: Encoder
-    table_rows: int
+    table_rows: int  # of embeddings. The last LANES are spare: serving reads whole vectors from any row on
     history: History
     fold_statistics: Array  # (places, FOLDS) statistics that leave one fold out, for training
 
@@ -120,7 +121,7 @@ def fit_vocabulary(previous: Encoder, counter: Counter, schema: Schema, options:
         )
     table.flags.writeable = False
     history = History(keys, slots, counts, counter.totals.copy())
-    return Fitted(replace(previous, table=table), fixed_rows + int(frequent.sum()), history, fold_statistics)
+    return Fitted(replace(previous, table=table), fixed_rows + int(frequent.sum()) + LANES, history, fold_statistics)
 
 
 def _statistics(counts: Array, base_rate: float, scale: float) -> Array:
@@ -139,4 +140,5 @@ def row_origins(previous: Encoder, fitted: Fitted) -> Array:
     old_rows = embedding_rows(previous.table)[locate(previous.table, history.keys)]
     unseen_rows = previous.slots[history.slots, FIRST_ROW] + UNSEEN_ROW
     origins[new_rows[new_rows > 0]] = np.where(old_rows > 0, old_rows, unseen_rows)[new_rows > 0]
+    origins[-LANES:] = 0
     return origins

@@ -30,6 +30,13 @@ ABSENT = b""  # stands for a key that was left out: no JSON value decodes to byt
 _ABSENT, _NIL, _BOOLEAN, _POSITIVE, _NEGATIVE, _FLOAT, _TEXT, _ARRAY, _MAP = range(9)
 
 
+def joined(context: bytes, pieces: list[bytes], rows: int) -> bytes:
+    """One packed request from that of a context alone, and those of impressions alone, which are `rows` in all."""
+    header_sizes = {0xDC: 3, 0xDD: 5}
+    impressions = (memoryview(piece)[header_sizes.get(piece[0], 1) + 1 :] for piece in pieces)  # after the nil
+    return b"".join([b"\xdd", (rows + 1).to_bytes(4), context[1:], *impressions])
+
+
 @inlined
 def _big_endian(data: Array, at: int, size: int) -> Word:
     word = uint64(0)

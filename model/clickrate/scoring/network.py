@@ -24,21 +24,17 @@ class Network:
 
     def logits(self, encoded: Encoded) -> Array:
         (rows, slots), inputs, pooled = encoded.ids.shape, self.embedder.inputs, self.embedder.pool(encoded)
-        context, items = range(self.context_slots), range(self.context_slots, slots)
-        shared = (
-            inputs(encoded, pooled, range(1), context) if rows and 0 < len(context) <= encoded.shared_slots else None
-        )
-        folded = self.folded if shared is not None and rows >= self.fold_from_rows else None
-        runs, logits = -(-rows // (self.max_rows * (2 if folded else 1))), np.empty(rows, np.float32)
+        split, logits = self.context_slots, np.empty(rows, np.float32)
+        shared = 0 < split <= encoded.shared_slots
+        folded = self.folded if shared and rows >= self.fold_from_rows else None
+        context = inputs(encoded, pooled, range(1), range(split))[0] if folded else None
+        runs = -(-rows // (self.max_rows * (2 if folded else 1)))
         for run in range(runs):
             part = range(run * rows // runs, (run + 1) * rows // runs)
             if folded:
-                result = folded(inputs(encoded, pooled, part, items), shared)
-            elif context:
-                before = inputs(encoded, pooled, part, context) if shared is None else shared
-                result = self.general(inputs(encoded, pooled, part, items, before), before)
+                result = folded(*inputs(encoded, pooled, part, range(split, slots)), context)
             else:
-                result = self.general(inputs(encoded, pooled, part, items))
+                result = self.general(*inputs(encoded, pooled, part, range(slots), split, shared))
             logits[part.start : part.stop] = result
         return logits
 

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from msgspec.structs import astuple
 
 from clickrate.errors import RequestError
 from clickrate.features.cells import Cells, Rules, as_bytes, complaint
-from clickrate.features.packed import ABSENT, read_packed
+from clickrate.features.packed import ABSENT, joined, read_packed
 from clickrate.features.schema import Schema
 from clickrate.scoring.limits import MAX_DEPTH, check_shape, too_deep, too_many_impressions, worth_scanning
 from clickrate.scoring.refusals import DECODE_ERRORS, refusal
@@ -22,7 +23,7 @@ _SKIPPED: Any = _SCALAR
 for _ in range(3):
     _SKIPPED = _SCALAR | list[_SKIPPED] | dict[str, _SKIPPED]
 _NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')  # msgspec has no struct field for such a name
-_FEW_ROWS_BYTES = 2048
+_FEW_ROWS_BYTES, _PIECE_BYTES, _WHOLE_BYTES = 2**11, 2**17, 2**21
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -31,6 +32,12 @@ class Request(NamedTuple):
     rows: int
     context: tuple[Any, ...] | None
     had_unknown_fields: bool = False
+
+
+class _Outline(msgspec.Struct, forbid_unknown_fields=True):
+    impressions: list[msgspec.Raw]
+    context: msgspec.Raw = msgspec.Raw(b"null")
+    key: str | int | None = None
 
 
 class _Loose(msgspec.Struct, forbid_unknown_fields=True):
@@ -77,16 +84,35 @@ class RequestReader:
         ).decode
 
     def parse(self, body: bytes) -> Request:
-        if self.max_impressions < sys.maxsize and worth_scanning(body, self.max_impressions):
+        guarded = self.max_impressions < sys.maxsize  # the limits guard a server, not a caller's own process
+        if guarded and worth_scanning(body, self.max_impressions):
             check_shape(body, self.max_impressions)
+        if len(body) > _WHOLE_BYTES:
+            with suppress(*DECODE_ERRORS):  # decoding it whole then names the fault
+                return self._parse_in_pieces(body)
         try:
-            decoded, had_unknown_fields = self._decode(self._aliased(body) if self._aliases else body)
+            return self._parse_whole(body)
         except DECODE_ERRORS as error:
-            if self.max_impressions < sys.maxsize:  # the limits guard a server, not a caller's own process
+            if guarded:
                 check_shape(body, self.max_impressions)
             raise refusal(error, body, self.schema, self.names, self._aliases) from None
+
+    def _parse_whole(self, body: bytes) -> Request:
+        decoded, had_unknown_fields = self._decode(self._aliased(body) if self._aliases else body)
         context = decoded.context and astuple(decoded.context)
         return self.pack(context, list(map(astuple, decoded.impressions)), had_unknown_fields)
+
+    def _parse_in_pieces(self, body: bytes) -> Request:
+        """Keeps the objects few and in the cache, and lets other threads run between the pieces."""
+        outline = msgspec.json.decode(body, type=_Outline)
+        rows, step = outline.impressions, 1 + len(outline.impressions) * _PIECE_BYTES // len(body)
+        head = self._parse_whole(b'{"context":%b,"impressions":[]}' % outline.context)
+        pieces = [
+            self._parse_whole(b'{"impressions":[%b]}' % b",".join(rows[start : start + step]))
+            for start in range(0, len(rows), step)
+        ]
+        packed = joined(head.packed, [piece.packed for piece in pieces], len(rows))
+        return Request(packed, len(rows), head.context, any(piece.had_unknown_fields for piece in (head, *pieces)))
 
     def _decode(self, body: bytes) -> tuple[Any, bool]:
         if self._narrow and len(body) > _FEW_ROWS_BYTES:
