@@ -21,6 +21,7 @@ from clickrate.features.inference import infer_schema
 from clickrate.logs.log import Log
 from clickrate.options import Options
 from clickrate.training.console import Console
+from clickrate.training.learner import Learner
 from clickrate.training.machine import Machine
 from clickrate.training.run import Run
 from clickrate.training.split import split_rows
@@ -62,7 +63,7 @@ def plain_rows_per_second(log):
 
 
 def own_rows_per_second(log):
-    """From what two more epochs add to a whole fit, so shuffling, encoding and validation count too."""
+    """(the median step, with its shuffling and encoding; two epochs, with their four validations of the whole table)"""
     options = {
         "categorical": workload.CATEGORICAL,
         "min_count": 1,
@@ -71,24 +72,35 @@ def own_rows_per_second(log):
         "early_stopping": False,
     }
 
-    def fit(epochs, rows=ROWS):
-        started = time.perf_counter()
-        PNNClassifier(epochs=epochs, **options).fit(log.slice(0, rows), valid=log.slice(0, BATCH))
-        return time.perf_counter() - started
+    ends, learn = [], Learner.step
 
-    fit(1, 2 * BATCH)
-    return 2 * ROWS / (fit(3) - fit(1))
+    def timed(learner, batch):
+        loss = learn(learner, batch)
+        ends.append(time.perf_counter())
+        return loss
+
+    with mock.patch.object(Learner, "step", timed):
+        PNNClassifier(epochs=3, **options).fit(log, valid=log.slice(0, BATCH))
+    steps = np.diff(ends)[-2 * (ROWS // BATCH + 1) :]
+    return float(BATCH / np.median(steps)), float(BATCH / steps.mean())
 
 
 def step():
-    table("categories", "plain loop, rows/s", "clickrate", "times", "clickrate without bfloat16", "times")
+    table(
+        "categories",
+        "plain loop, rows/s",
+        "clickrate (times)",
+        "with validation",
+        "without bfloat16",
+        "with validation",
+    )
     for categories in (50_000, 2_000_000):
         log = log_with(categories)
         torch.set_flush_denormal(True)  # as clickrate does for itself
         plain, own = plain_rows_per_second(log), own_rows_per_second(log)
         with mock.patch.object(Machine, "has_bfloat16", False):
-            in_fp32 = own_rows_per_second(log)
-        row(f"{categories:,}", plain, own, f"{own / plain:.1f}", in_fp32, f"{in_fp32 / plain:.1f}")
+            own += own_rows_per_second(log)
+        row(f"{categories:,}", plain, *(f"{rate:,.0f} ({rate / plain:.1f})" for rate in own))
 
 
 def encoding():

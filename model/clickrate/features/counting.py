@@ -8,11 +8,11 @@ import numpy as np
 from clickrate.compiled import Array, as_int, inlined, kernel
 from clickrate.features.cells import MISSING, Cells
 from clickrate.features.lookup import COLUMN, KIND, LIST, slot_key
-from clickrate.features.vocabulary import expect, find, insert
+from clickrate.features.vocabulary import expect, expect_beside, find, insert
 from clickrate.versions.files import COUNTS
 
 FOLDS = 5
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024  # their cells stay in the cache while each field goes through them
 _MAX_LOAD = 0.75
 
 
@@ -92,7 +92,9 @@ def _count(words: Array, heap: Array, labels: Array, folds: Array, slots: Array,
         for row in range(len(words)):
             cell = words[row, column]
             if slots[slot, KIND] != LIST:
-                expect(table, slot_key(words[min(row + 8, len(words) - 1), column], slot, slots))
+                ahead = slot_key(words[min(row + 16, len(words) - 1), column], slot, slots)
+                expect(table, ahead)
+                expect_beside(table, ahead, counts)
                 added += _count_key(slot_key(cell, slot, slots), slot, labels[row], folds[row], table, counts)
             elif cell != MISSING:
                 for member in range(as_int(heap[cell])):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clickrate.compiled import Array, kernel
+from clickrate.compiled import Array, Word, inlined, kernel
 from clickrate.features import lookup
 from clickrate.features.cells import MISSING, Cells
 from clickrate.features.counting import FOLDS, Counter, History
@@ -113,24 +113,31 @@ def fit_vocabulary(previous: Encoder, counter: Counter, schema: Schema, options:
     embedding_rows(table)[new_places] = np.where(frequent, fixed_rows - 1 + np.cumsum(frequent), -1)
 
     base_rate = (counter.totals[1] + 0.5) / (counter.totals[0] + 1)
-    statistics(table)[new_places] = _statistics(counts, base_rate, 1)
     fold_statistics = np.zeros((len(table), FOLDS), np.uint32)
-    for fold in range(FOLDS):
-        fold_statistics[new_places, fold] = _statistics(
-            counts - counter.counts[places, fold], base_rate, FOLDS / (FOLDS - 1)
-        )
+    _fill_statistics(counts, counter.counts, places, new_places, base_rate, statistics(table), fold_statistics)
     table.flags.writeable = False
     history = History(keys, slots, counts, counter.totals.copy())
     return Fitted(replace(previous, table=table), fixed_rows + int(frequent.sum()) + LANES, history, fold_statistics)
 
 
-def _statistics(counts: Array, base_rate: float, scale: float) -> Array:
-    """Each value's click rate, as log-odds about the base rate, and its log frequency. Both are 0 for no rows."""
-    shown, clicked = np.maximum(counts.T, 0)
-    imagined = _IMAGINED_OUTCOMES / (base_rate * (1 - base_rate))
-    clicks, skips = clicked + imagined * base_rate, np.maximum(shown - clicked, 0) + imagined * (1 - base_rate)
-    log_odds = np.log(clicks / skips) - np.log(base_rate / (1 - base_rate))
-    return packed_statistics(log_odds, np.log1p(shown * scale) * _FREQUENCY_GAIN)
+@inlined
+def _statistics(shown: float, clicked: float, base_rate: float, scale: float) -> Word:
+    """A value's click rate, as log-odds about the base rate, and its log frequency. Both are 0 for no rows."""
+    shown, clicked, imagined = max(shown, 0), max(clicked, 0), _IMAGINED_OUTCOMES / (base_rate * (1 - base_rate))
+    odds = (clicked / base_rate + imagined) / (max(shown - clicked, 0) / (1 - base_rate) + imagined)
+    return packed_statistics(np.log(odds), np.log(1 + shown * scale) * _FREQUENCY_GAIN)
+
+
+@kernel
+def _fill_statistics(
+    counts: Array, by_fold: Array, places: Array, new_places: Array, base_rate: float, whole: Array, without_fold: Array
+) -> None:
+    for index in range(len(counts)):
+        shown, clicked, place = np.float64(counts[index, 0]), np.float64(counts[index, 1]), new_places[index]
+        whole[place] = _statistics(shown, clicked, base_rate, 1.0)
+        for fold in range(FOLDS):
+            own = by_fold[places[index], fold]
+            without_fold[place, fold] = _statistics(shown - own[0], clicked - own[1], base_rate, FOLDS / (FOLDS - 1))
 
 
 def row_origins(previous: Encoder, fitted: Fitted) -> Array:

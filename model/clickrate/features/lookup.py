@@ -11,7 +11,7 @@ from numpy import float32, float64, uint64
 from clickrate.compiled import Array, Word, as_int, inlined, kernel
 from clickrate.features.cells import MASKED, MISSING
 from clickrate.features.spelling import salted
-from clickrate.features.vocabulary import expect, find, unpacked_statistics
+from clickrate.features.vocabulary import expect, expect_beside, find, unpacked_statistics
 
 CATEGORY, HASHED, NUMBER, MINMAX, HOUR, WEEKDAY, LIST = range(7)
 COLUMN, KIND, FIRST_ROW, HASH_BUCKETS = range(4)  # the columns of `slots`
@@ -97,6 +97,8 @@ def look_up(
                 for index in range(1 if announced < copied else block):
                     keys[announced, index] = key = slot_key(words[uint64(start + index), column], announced, slots)
                     expect(table, key)
+                    if len(folds):
+                        expect_beside(table, key, fold_statistics)
             slot = announced - ahead
             if slot < first or slots[slot, KIND] == LIST:
                 continue

@@ -19,6 +19,12 @@ def _home(table: Array, key: Word) -> int:
 
 
 @inlined
+def expect_beside(table: Array, key: Word, by_place: Array) -> None:
+    """Announce a read of the row that another array has for the key's place."""
+    prefetch(by_place, by_place.strides[0] // by_place.itemsize * _home(table, key))
+
+
+@inlined
 def expect(table: Array, key: Word) -> None:
     """Announce a `find`: a large table misses the cache on nearly every first probe."""
     prefetch(table, 2 * _home(table, key))
@@ -69,9 +75,10 @@ def statistics(table: Array) -> Array:
     return table.view(np.uint32)[:, 3]
 
 
-def packed_statistics(rates: Array, frequencies: Array) -> Array:
-    pairs: Array = np.rint(np.stack([rates, frequencies], 1) / _STEP).clip(-32767, 32767).astype(np.int16)
-    return pairs.view(np.uint32)[:, 0]
+@inlined
+def packed_statistics(rate: float, frequency: float) -> Word:
+    low, high = (as_int(np.rint(min(max(rate, -15), 15) / _STEP)), as_int(np.rint(frequency / _STEP)))
+    return np.uint32(low & 0xFFFF | high << 16)
 
 
 @inlined

@@ -37,6 +37,9 @@ class FieldEmbedding(nn.Module):
         vectors = self.vectors()
         fields = rows * self.learned if self.has_minmax else rows
         fields = fields + values[:, 0, :, None] * vectors[0] + values[:, 1, :, None] * vectors[1]
+        return self.with_members(fields, bags, members, weights, owners)
+
+    def with_members(self, fields: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor) -> Tensor:
         if not self.has_lists:
             return fields
         empty = torch.zeros_like(fields[:, self.list_slots]).flatten(0, 1)  # (B * M, D)

@@ -10,6 +10,7 @@ from torch import nn
 from clickrate.errors import TrainingError
 from clickrate.options import Options
 from clickrate.training.batches import Batch
+from clickrate.training.fused import fastest_form
 from clickrate.training.machine import Machine
 from clickrate.training.recipe import Recipe
 from clickrate.training.rows import RowOptimizer
@@ -31,7 +32,7 @@ class Learner:
     def __init__(self, model: nn.Module, start: Weights, recipe: Recipe, options: Options, machine: Machine) -> None:
         model.load_state_dict(start.dense)
         self.model, self.machine, self.recipe = model.to(machine.device), machine, recipe
-        self._synchronised = machine.synchronised(self.model)
+        self._synchronised = machine.synchronised(fastest_form(self.model, machine.device))
         self._averaging = 1 - 1 / recipe.averaged_steps
         self.rows = RowOptimizer(
             start.table, start.moments, options.optimizer, recipe.embedding_rate, recipe.embedding_l2, self._averaging

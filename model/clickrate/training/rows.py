@@ -11,7 +11,7 @@ from clickrate.compiled import Array, Word, as_int, inlined, kernel, prefetch
 # A row of the state: D weights, D averaged weights, then these.
 _MOMENT, _STEP, _PLACE = range(3)
 # The settings that the kernels take.
-_RATE, _L2, _AVERAGING, _MOMENT_DECAY, _MOMENT_GAIN = range(5)
+_RATE, _L2, _AVERAGING, _MOMENT_DECAY, _MOMENT_GAIN, _LOG_AVERAGING, _LOG_MOMENT_DECAY = range(7)
 _MOMENTS = {"adam": (0.999, 0.001), "rmsprop": (0.99, 0.01), "adagrad": (1.0, 1.0), "sgd": (1.0, 0.0)}
 _EPSILON = 1e-8
 _AHEAD = 16
@@ -32,7 +32,10 @@ class RowOptimizer:
         self._warm = bool(len(moments))
         if self._warm:
             self.state[:, 2 * self.width + _MOMENT] = moments
-        self._settings = np.array([learning_rate, l2, averaging, *_MOMENTS[optimizer]])
+        decay, gain = _MOMENTS[optimizer]
+        self._settings = np.array(
+            [learning_rate, l2, averaging, decay, gain, np.log(averaging + 1e-300), np.log(decay)]
+        )
 
     def read(self, ids: Array) -> Array:
         """(len(ids), D) current weights."""
@@ -75,13 +78,13 @@ def _catch_up(state: Array, row: Word, width: int, steps: int, settings: Array, 
         if moment or not settings[_MOMENT_GAIN]
         else 1.0
     )
-    decayed, forgotten = decay**idle, averaging**idle
+    decayed, forgotten = np.exp(idle * np.log(decay)), np.exp(idle * settings[_LOG_AVERAGING])
     gap = averaging - decay
     absorbed = (1 - averaging) * decay * ((forgotten - decayed) / gap if abs(gap) > 1e-9 else idle * decayed / decay)
     for at in range(width):
         state[row, width + at] = forgotten * state[row, width + at] + absorbed * state[row, at]
         state[row, at] *= decayed
-    state[row, 2 * width + _MOMENT] = moment * settings[_MOMENT_DECAY] ** idle
+    state[row, 2 * width + _MOMENT] = moment * np.exp(idle * settings[_LOG_MOMENT_DECAY])
     state[row, 2 * width + _STEP] = steps
 
 
