@@ -4,8 +4,9 @@ import gc
 import hmac
 import re
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from clickrate.scoring.limits import check_shape
 from clickrate.scoring.runtimes import Runtime
 from clickrate_service.batcher import Batcher
 from clickrate_service.counters import Board, Counters
-from clickrate_service.gateway import Gateway, error_reply, respond
+from clickrate_service.gateway import Gateway, error_reply
 from clickrate_service.inference_protocol import InferenceWork
 from clickrate_service.lifecycle import Lifecycle
 from clickrate_service.metrics import WORKER_TOPIC, ServiceCollector
@@ -58,23 +59,22 @@ class Service(FastAPI):
         yield {"read_timeout_seconds": self.settings.read_timeout_seconds}
         self.lifecycle.stop()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Coroutine[Any, Any, None]:
         path = scope.get("path")
         if path == "/predict":
-            return await self.gateway(scope, receive, send, "predict", Work)
+            return self.gateway.handle(scope, receive, send, "predict", Work)
         if path and (infer := _INFER.fullmatch(path)):
-
-            def inference(body: bytes, headers: dict[bytes, bytes]) -> Work:
-                check_model_name(infer[1], self.settings)
-                return InferenceWork(infer[1], infer[2], body, headers)
-
-            return await self.gateway(scope, receive, send, "infer", inference)
+            return self.gateway.handle(scope, receive, send, "infer", partial(self._inference, infer[1], infer[2]))
         if path and self.settings.token and path not in UNGUARDED:
             try:
                 self._authorize(dict(scope["headers"]))
             except RequestError as error:
-                return await respond(send, *error_reply(error))
-        return await super().__call__(scope, receive, send)
+                return _response(error)(scope, receive, send)
+        return super().__call__(scope, receive, send)
+
+    def _inference(self, name: str, version: str | None, body: bytes, headers: dict[bytes, bytes]) -> Work:
+        check_model_name(name, self.settings)
+        return InferenceWork(name, version, body, headers)
 
     def openapi(self) -> dict[str, Any]:
         """Made anew each time: the fields follow the live version."""
@@ -99,5 +99,9 @@ async def _refused(_: Request, error: RequestError | HTTPException) -> Response:
         return Response(
             error_reply(RequestError(error.detail))[1], error.status_code, error.headers, "application/json"
         )
+    return _response(error)
+
+
+def _response(error: RequestError) -> Response:
     status, body, headers = error_reply(error)
     return Response(body, status, {name.decode(): value.decode() for name, value in headers})

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with limits on how a request may arrive, and two savings for small ones."""
+"""uvicorn's HTTP protocol, with limits on how a request may arrive, and some savings for small ones."""
 
 import asyncio
 import time
@@ -73,6 +73,10 @@ class TimedProtocol(HttpToolsProtocol):
             self._header_bytes += received
             if self._header_bytes > _MAX_HEADER_BYTES:
                 self._refuse(b"431 Request Header Fields Too Large", "the headers are too large")
+
+    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
+        # uvicorn would also list the task, for shutdown to wait on; shutdown already waits for its connection.
+        self._task = self.loop.create_task(cycle.run_asgi(app))
 
     def _should_upgrade(self) -> bool:
         return True  # so that uvicorn starts nothing for the head that `_decline_upgrade` will feed it again

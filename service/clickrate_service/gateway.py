@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable
 from time import perf_counter
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from clickrate.errors import RequestError
 from clickrate_service.batcher import Batcher
@@ -22,11 +22,12 @@ _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 405: [(b"allow", b"PO
 MakeWork = Callable[[bytes, dict[bytes, bytes]], Work]
 
 
-async def respond(send: Send, status: int, body: bytes, headers: Headers) -> None:
-    await send(
-        {"type": "http.response.start", "status": status, "headers": [*headers, (b"content-length", b"%d" % len(body))]}
-    )
-    await send({"type": "http.response.body", "body": body})
+def messages(status: int, body: bytes, headers: Headers) -> tuple[Message, Message]:
+    headers = [*headers, (b"content-length", b"%d" % len(body))]
+    return {"type": "http.response.start", "status": status, "headers": headers}, {
+        "type": "http.response.body",
+        "body": body,
+    }
 
 
 def error_reply(error: RequestError) -> tuple[int, bytes, Headers]:
@@ -47,7 +48,7 @@ class Gateway:
         self._room = max(int(settings.max_waiting_mib * MIB), 0)
         self._held = 0  # bytes of the bodies that are arriving, waiting or being scored
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send, route: str, make_work: MakeWork) -> None:
+    async def handle(self, scope: Scope, receive: Receive, send: Send, route: str, make_work: MakeWork) -> None:
         started, held, headers = perf_counter(), 0, dict(scope["headers"])
         try:
             if self._authorize:
@@ -93,7 +94,8 @@ class Gateway:
             self._held -= held
         self._counters.requests[route][status][0] += 1  # before the reply, so that a scrape after it includes it
         self._counters.request_seconds[route].observe(perf_counter() - started)
-        await respond(send, status, reply, reply_headers)
+        for message in messages(status, reply, reply_headers):
+            await send(message)
 
     def _hold(self, held: int, more: int, compressed: int = 0) -> int:
         if held + more - compressed > self._max_body:

@@ -131,14 +131,16 @@ def look_up(
 
 @inlined
 def _repeat_first_row(ids: Array, values: Array, slots: int) -> None:
-    for row in range(1, len(ids)):
-        at = uint64(row)
-        for slot in range(slots):
-            ids[at, slot], values[at, 0, slot], values[at, 1, slot] = (
-                ids[0, slot],
-                values[0, 0, slot],
-                values[0, 1, slot],
-            )
+    for row in range(1, len(ids) if slots else 1):
+        _copy(ids[row], ids[0], slots)
+        _copy(values[row, 0], values[0, 0], slots)
+        _copy(values[row, 1], values[0, 1], slots)
+
+
+@inlined
+def _copy(target: Array, source: Array, count: int) -> None:
+    for at in range(count):
+        target[at] = source[at]
 
 
 @inlined

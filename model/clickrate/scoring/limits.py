@@ -8,13 +8,11 @@ from clickrate.features.cells import MAX_LIST_LENGTH, as_bytes
 
 MAX_DEPTH, MAX_VALUES, MAX_CONTAINERS = 6, 4_000_000, 500_000
 _TOO_MANY = -1
-_ALWAYS_SAFE_BYTES, _NEVER_SAFE_BYTES = 2**16, 2**21
+ALWAYS_SAFE_BYTES, _NEVER_SAFE_BYTES = 2**16, 2**21
 _QUOTE, _BACKSLASH, _COMMA, _OPEN, _CLOSE = b'"\\,{}'
 
 
 def worth_scanning(body: bytes, max_impressions: int) -> bool:
-    if len(body) <= _ALWAYS_SAFE_BYTES:
-        return False
     return len(body) > _NEVER_SAFE_BYTES or bool(
         np.count_nonzero(as_bytes(body) | 32 == _OPEN) > min(max_impressions, MAX_CONTAINERS)
     )

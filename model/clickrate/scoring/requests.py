@@ -15,7 +15,14 @@ from clickrate.errors import RequestError
 from clickrate.features.cells import Cells, Rules, as_bytes, complaint
 from clickrate.features.packed import ABSENT, joined, read_packed
 from clickrate.features.schema import Schema
-from clickrate.scoring.limits import MAX_DEPTH, check_shape, too_deep, too_many_impressions, worth_scanning
+from clickrate.scoring.limits import (
+    ALWAYS_SAFE_BYTES,
+    MAX_DEPTH,
+    check_shape,
+    too_deep,
+    too_many_impressions,
+    worth_scanning,
+)
 from clickrate.scoring.refusals import DECODE_ERRORS, refusal
 
 _SCALAR: Any = int | float | str | bool | None
@@ -85,7 +92,7 @@ class RequestReader:
 
     def parse(self, body: bytes) -> Request:
         guarded = self.max_impressions < sys.maxsize  # the limits guard a server, not a caller's own process
-        if guarded and worth_scanning(body, self.max_impressions):
+        if guarded and len(body) > ALWAYS_SAFE_BYTES and worth_scanning(body, self.max_impressions):
             check_shape(body, self.max_impressions)
         if len(body) > _WHOLE_BYTES:
             with suppress(*DECODE_ERRORS):  # decoding it whole then names the fault
