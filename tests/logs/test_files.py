@@ -114,8 +114,9 @@ def test_compact_times_are_not_taken_for_epoch_times(tmp_path, clean):
         read(path, schema=clean[0])
 
 
-def test_columns_without_names_get_made_up_ones(tmp_path):
-    assert read(saved(tmp_path, text(None)))[0].columns == ("label", "f1", "f2", "f3", "f4", "f5")
+@pytest.mark.parametrize("title", ["", "Clicks,,,,,\n"])
+def test_columns_without_names_get_made_up_ones(tmp_path, title):
+    assert read(saved(tmp_path, title + text(None)))[0].columns == ("label", "f1", "f2", "f3", "f4", "f5")
 
 
 def test_compressed_files_globs_and_odd_names_are_read_in_order(tmp_path, clean):

@@ -39,7 +39,7 @@ class DelimitedFile(TextSource):
         self.columns = self.header.columns
         self.decimal_commas_likely = self.header.separator == ";"
         if self.header.title_lines:
-            log.warning("%s: line %d is the header; the lines above it are skipped", path, self.header.lines)
+            log.warning("%s: the title at its top is skipped, and its rows follow line %d", path, self.header.lines)
         if self.header.stripped:
             log.warning("%s: lines end without their trailing tabs; the cells that they lack are read as missing", path)
         self._blank_rows_reported = False

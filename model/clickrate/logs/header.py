@@ -86,6 +86,9 @@ def read_header(name: str, lines: list[str], expected: Expected, quoting: bool) 
     if found is None:
         return Header(separator, quoting, _made_up_names(padded, width, expected), 0, stripped=stripped)
     _, last_line, cells = rows[found]
+    if width > 2 and not any(cells[1:]) and normal(cells[0]) not in known:  # a title, above rows that have no header
+        names = _made_up_names(padded[found + 1 :], width, expected)
+        return Header(separator, quoting, names, last_line, found + 1, stripped)
     columns = [cell or f"Unnamed: {index}" for index, cell in enumerate(cells)]
     return Header(separator, quoting, checked_names(name, columns), last_line, found, stripped)
 
