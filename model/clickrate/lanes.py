@@ -23,6 +23,11 @@ _vector = _VectorType("float32x16")
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
+def in_whole_vectors(count: int) -> int:
+    """Rounded up to a multiple of LANES."""
+    return -(-count // LANES) * LANES
+
+
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
     return builder.bitcast(element_address(context, builder, array_type, array, at), _VECTOR.as_pointer())
 

@@ -41,7 +41,6 @@ class Batcher:
         self._lifecycle, self._counters = lifecycle, counters
         self._queued, self._decoding, *self._stages = counters.stage_seconds.values()
         self._waiting: deque[Work] = deque()
-        self._scheduled = False
         self._seconds_a_request = 0.0  # a moving average
         self._loop = asyncio.get_running_loop()
         self._thread, self._thread_is_free = ThreadPoolExecutor(1, "large-requests"), asyncio.Lock()
@@ -59,18 +58,16 @@ class Batcher:
         if len(work.body) > _LARGE_BYTES:
             self._set_aside(work, decoded=False)
         else:
+            if not self._waiting:  # else a turn is due already
+                self._loop.call_soon(self._turn)  # runs after the handlers of everything that arrived with this request
             self._waiting.append(work)
-            if not self._scheduled:  # runs after the handlers of everything that arrived with this request
-                self._scheduled = True
-                self._loop.call_soon(self._turn)
         return work.done
 
     def _turn(self) -> None:
         try:
             self._score_next_batch()
         finally:
-            self._scheduled = bool(self._waiting)
-            if self._scheduled:
+            if self._waiting:
                 self._loop.call_soon(self._turn)
 
     def _score_next_batch(self) -> None:

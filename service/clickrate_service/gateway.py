@@ -45,7 +45,7 @@ class Gateway:
     ) -> None:
         self._batcher, self._counters, self._authorize = batcher, counters, authorize
         self._deadline_seconds, self._max_body = settings.deadline_ms / 1000, int(settings.max_body_mib * MIB)
-        self._room = max(int(settings.max_waiting_mib * MIB), 0)
+        self._room = int(settings.max_waiting_mib * MIB)
         self._held = 0  # bytes of the bodies that are arriving, waiting or being scored
 
     async def handle(self, scope: Scope, receive: Receive, send: Send, route: str, make_work: MakeWork) -> None:

@@ -87,7 +87,8 @@ class _Supervisor(Multiprocess):
 def run(models: Path, settings: Settings, when_ready: str = "") -> None:
     Store(models).state()
     # An empty variable counts as unset for every other setting; here that would open the server to all.
-    if not (settings.token or os.environ.get(f"{ENV_PREFIX}TOKEN", "unset")).strip() or settings.token == "":
+    token = os.environ.get(f"{ENV_PREFIX}TOKEN") if settings.token is None else settings.token
+    if token is not None and not token.strip():
         raise OptionError(f"the token is empty; give one, or leave out --token and unset {ENV_PREFIX}TOKEN")
     workers = settings.workers or _default_workers(settings)
     with (

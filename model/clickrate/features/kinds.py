@@ -195,9 +195,10 @@ def _stray_words(profile: Profile, cells: Array) -> tuple[str, ...]:
 
 
 def _is_numeric(profile: Profile) -> bool:
-    if profile.share(profile.is_number | profile.matching(_ACCOUNTING)) <= 0.5:
+    accounting = profile.matching(_ACCOUNTING)
+    if profile.share(profile.is_number | accounting) <= 0.5:
         return False
-    unreadable = (profile.as_number == UNREADABLE) & ~profile.matching(_ACCOUNTING)
+    unreadable = (profile.as_number == UNREADABLE) & ~accounting
     words = len(_stray_words(profile, profile.as_number))
     if words > _MAX_STRAY_WORDS or len(profile.numbers) < 3 * words:
         return False

@@ -69,15 +69,12 @@ def read_weights(name: str, table: pa.Table) -> Array:
 
 
 def find_label(columns: list[str], sample: Mapping[str, pa.Array], log_name: str) -> str:
-    binary = [name for name in columns if _binary_share(sample[name]) == 1]
+    shares = {name: _binary_share(sample[name]) for name in columns}
+    binary = [name for name in columns if shares[name] == 1]
     named = [name for name in columns if name.lower() in LABEL_NAMES and (name.lower() != "y" or name in binary)]
     outcomes = [name for name in binary if _OUTCOME_NAME.search(name)]
     # A label with one bad cell is not binary, and must not hand its place to a flag such as is_mobile.
-    rivals = [
-        name
-        for name in columns
-        if name not in binary and (_OUTCOME_NAME.search(name) or _binary_share(sample[name]) > 0.95)
-    ]
+    rivals = [name for name in columns if name not in binary and (_OUTCOME_NAME.search(name) or shares[name] > 0.95)]
     alone_at_an_end = binary if len(binary) == 1 and not rivals and binary[0] in (columns[0], columns[-1]) else []
     candidates = [name for name in named if name in binary] or named or outcomes or alone_at_an_end
     if len(candidates) == 1:

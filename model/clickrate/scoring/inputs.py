@@ -12,7 +12,7 @@ from numpy import uint64
 
 from clickrate.compiled import Array, as_int, inlined, kernel, prefetch
 from clickrate.features.encoder import Encoded
-from clickrate.lanes import LANES, add_scaled, load, store, transpose, zeros
+from clickrate.lanes import LANES, add_scaled, in_whole_vectors, load, store, transpose, zeros
 
 _AT_ONCE = 8  # slots whose products are summed side by side, which hides the latency of each sum
 
@@ -21,22 +21,18 @@ def input_width(slots: int, width: int, earlier_slots: int, pairs: bool) -> int:
     return slots * width + pairs * (slots * earlier_slots + slots * (slots - 1) // 2)
 
 
-def _padded(count: int) -> int:
-    return -(-count // LANES) * LANES
-
-
 class Embedder:
     def __init__(self, table: Array, vectors: Array, list_slots: Array, pairs: bool) -> None:
         """table (rows, D); vectors (2, F, D), which multiply a slot's two values."""
         self._table, self._pairs, self._width = table.reshape(-1), pairs, table.shape[1]
         self._table.flags.writeable = False  # as when mapped, so that the kernel is compiled once
-        slots, self._padded_width = vectors.shape[1], _padded(self._width)
+        slots, self._padded_width = vectors.shape[1], in_whole_vectors(self._width)
         self._vectors = np.pad(
             vectors.transpose(1, 0, 2), [(0, 0), (0, 0), (0, self._padded_width - self._width)]
         ).ravel()
         self._bag_columns = np.full(slots, -1)
         self._bag_columns[list_slots] = np.arange(len(list_slots))
-        self._scratch_size = _padded(slots) * (2 * self._padded_width + _padded(slots)) + 2 * LANES
+        self._scratch_size = in_whole_vectors(slots) * (2 * self._padded_width + in_whole_vectors(slots)) + 2 * LANES
         self._no_bags = np.empty(0, np.float32)
 
     def pool(self, encoded: Encoded) -> Array:

@@ -13,7 +13,7 @@ from clickrate.errors import ClickrateError, VersionError, needs_train_extra
 from clickrate.features.cells import Cells
 from clickrate.features.encoder import Encoder
 from clickrate.features.schema import Schema
-from clickrate.options import SPELLING, Backend, Device, Dialect, Precision, checked
+from clickrate.options import SPELLING, Backend, Device, Precision, checked
 from clickrate.scoring.network import FOLD_FROM_ROWS, Network, sigmoid
 from clickrate.scoring.requests import RequestReader, request_body
 from clickrate.scoring.runtimes import Runtime, open_network
@@ -50,7 +50,7 @@ class Model:
     def read_table(self, table: Any, context: Mapping[str, Any] | None = None) -> Iterator[Cells]:
         with needs_train_extra("scoring a table"):
             from clickrate.scoring.tables import table_cells
-        return table_cells(self, table, context or {}, Dialect(**self.dialect))
+        return table_cells(self, table, context or {})
 
     def logits(self, cells: Cells, tally: Array | None = None) -> Array:
         rows = len(cells.words)

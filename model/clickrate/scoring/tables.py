@@ -28,8 +28,8 @@ def batch_cells(model: Model, batch: Batch) -> Cells:
         return read_table(model.reader.rules, batch.table)
 
 
-def table_cells(model: Model, table: Any, context: Mapping[str, Any], dialect: Dialect) -> Iterator[Cells]:
-    log, fields = Log.of(table, dialect), model.schema.fields
+def table_cells(model: Model, table: Any, context: Mapping[str, Any]) -> Iterator[Cells]:
+    log, fields = Log.of(table, Dialect(**model.dialect)), model.schema.fields
     own = [
         column
         for column, field in enumerate(fields)

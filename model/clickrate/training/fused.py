@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from clickrate.compiled import Array, kernel
 from clickrate.features.encoder import Encoded
-from clickrate.lanes import LANES, add_scaled, load, store, zeros
+from clickrate.lanes import LANES, add_scaled, in_whole_vectors, load, store, zeros
 from clickrate.nn.pnn import PNN
 from clickrate.scoring.inputs import Embedder, input_width
 
@@ -76,7 +76,7 @@ class _Inputs(torch.autograd.Function):
     @staticmethod
     def backward(saved: Any, *gradients: Tensor) -> tuple[Tensor, None, Tensor]:
         (inputs, values), width = saved.saved_tensors, saved.width
-        (count, _, fields), padded = values.shape, -(-width // LANES) * LANES
+        (count, _, fields), padded = values.shape, in_whole_vectors(width)
         of_rows, of_vectors = (
             np.empty(count * fields * width + LANES, np.float32),
             np.zeros((2, fields, padded), np.float32),
