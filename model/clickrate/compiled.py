@@ -1,9 +1,10 @@
-"""How kernels are compiled, and two machine operations that Numba has no spelling for."""
+"""How kernels are compiled, and machine operations that Numba has no spelling for."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
@@ -13,6 +14,7 @@ Array: TypeAlias = NDArray[Any]
 Word: TypeAlias = Any  # a uint64 inside a kernel; mixing one with a signed integer gives a float
 Function = TypeVar("Function", bound=Callable[..., Any])
 as_int: Callable[[Any], int] = numba.int64  # in a kernel, int() would leave a uint64 unsigned
+CACHE_LINE_BYTES = 64
 
 # Kernels allocate nothing, so reference counting can go: it would cost two atomic operations an array a call.
 _FLAGS = {"nogil": True, "_nrt": False, "error_model": "numpy"}
@@ -29,6 +31,12 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a step of a kernel."""
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_FLAGS)(function))
+
+
+def aligned_zeros(size: int, dtype: type) -> Array:
+    """Starting on a cache line, so that a small row of it is fetched in as few lines as can be."""
+    spare: Array = np.zeros(size + CACHE_LINE_BYTES, dtype)
+    return spare[-spare.ctypes.data % CACHE_LINE_BYTES // spare.itemsize :][:size]
 
 
 def machine_operation(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,6 +59,15 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
         builder.call(call, [address, int32(0), int32(3), int32(1)])  # for reading, into every level, as data
 
     return types.void(array, types.intp), generate
+
+
+@inlined
+def prefetch_run(array: Array, start: int, count: int) -> None:
+    at, last = start, start + count - 1
+    while at < last:
+        prefetch(array, at)
+        at += CACHE_LINE_BYTES // array.itemsize
+    prefetch(array, last)
 
 
 @machine_operation

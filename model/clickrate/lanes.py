@@ -1,18 +1,19 @@
 """Sixteen float32s at a time, for kernels whose loops are too short for the automatic vectoriser.
 
-LLVM maps a vector to whatever registers the CPU has. Arrays are flat, and nothing here checks a bound.
+LLVM maps a vector to whatever registers the CPU has. An index is into the flattened array, and nothing here checks a
+bound. An int16 array holds bfloat16s, which loads widen and stores round.
 """
 
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import models, register_model
 
-from clickrate.compiled import element_address, machine_operation
+from clickrate.compiled import element_address, inlined, machine_operation
 
 LANES = 16
-_VECTOR, _INDICES = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+_VECTOR, _INDICES, _HALVES = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32), ir.IntType(16)))
 
 
 class _VectorType(types.Type):
@@ -29,7 +30,36 @@ def in_whole_vectors(count: int) -> int:
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
-    return builder.bitcast(element_address(context, builder, array_type, array, at), _VECTOR.as_pointer())
+    stored = _HALVES if array_type.dtype == types.int16 else _VECTOR
+    return builder.bitcast(element_address(context, builder, array_type, array, at), stored.as_pointer())
+
+
+def _repeated(builder: Any, scalar: Any) -> Any:
+    first_lane = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first_lane, first_lane, _INDICES(None))
+
+
+def _widened(builder: Any, stored: Any) -> Any:
+    if stored.type == _VECTOR:
+        return stored
+    return builder.bitcast(builder.shl(builder.zext(stored, _INDICES), _INDICES([16] * LANES)), _VECTOR)
+
+
+def _rounded(builder: Any, vector: Any, stored_type: Any) -> Any:
+    """To the nearest, and ties to even."""
+    if stored_type == _VECTOR:
+        return vector
+    bits, half = builder.bitcast(vector, _INDICES), _INDICES([16] * LANES)
+    odd = builder.and_(builder.lshr(bits, half), _INDICES([1] * LANES))
+    return builder.trunc(builder.lshr(builder.add(builder.add(bits, odd), _INDICES([0x7FFF] * LANES)), half), _HALVES)
+
+
+def _masked(builder: Any, verb: str, result: Any, before: list[Any], pointer: Any, count: Any, after: list[Any]) -> Any:
+    mask = builder.icmp_signed("<", _INDICES(list(range(LANES))), _repeated(builder, count))
+    operands = [*before, pointer, ir.IntType(32)(2), mask, *after]
+    name = f"llvm.masked.{verb}.v{LANES}{pointer.type.pointee.element.intrinsic_name}.p0"
+    shape = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), operands)
 
 
 @machine_operation
@@ -40,17 +70,42 @@ def zeros(_: Any) -> Any:
 @machine_operation
 def load(_: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *arguments), align=4)
+        return _widened(builder, builder.load(_pointer(context, builder, array, *arguments), align=2))
 
     return _vector(array, types.intp), generate
 
 
 @machine_operation
+def load_first(_: Any, array: Any, at: Any, count: Any) -> Any:
+    """Reads `count` elements at most. The other lanes are 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _pointer(context, builder, array, *arguments[:2])
+        stored = pointer.type.pointee
+        return _widened(builder, _masked(builder, "load", stored, [], pointer, arguments[2], [stored(None)]))
+
+    return _vector(array, types.intp, types.int32), generate
+
+
+@machine_operation
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _pointer(context, builder, array, *arguments[:2]), align=4)
+        pointer = _pointer(context, builder, array, *arguments[:2])
+        builder.store(_rounded(builder, arguments[2], pointer.type.pointee), pointer, align=2)
 
     return types.void(array, types.intp, _vector), generate
+
+
+@machine_operation
+def store_first(_: Any, array: Any, at: Any, count: Any, vector: Any) -> Any:
+    """Writes `count` elements at most."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = _pointer(context, builder, array, *arguments[:2])
+        stored = _rounded(builder, arguments[3], pointer.type.pointee)
+        _masked(builder, "store", ir.VoidType(), [stored], pointer, arguments[2], [])
+
+    return types.void(array, types.intp, types.int32, _vector), generate
 
 
 @machine_operation
@@ -58,11 +113,15 @@ def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
     """total + scale * vector"""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first_lane = builder.insert_element(_VECTOR(None), arguments[1], ir.IntType(32)(0))
-        repeated = builder.shuffle_vector(first_lane, first_lane, _INDICES(None))
-        return builder.fadd(arguments[0], builder.fmul(repeated, arguments[2], flags=["contract"]), flags=["contract"])
+        product = builder.fmul(_repeated(builder, arguments[1]), arguments[2], flags=["contract"])
+        return builder.fadd(arguments[0], product, flags=["contract"])
 
     return _vector(_vector, types.float32, _vector), generate
+
+
+@inlined
+def scaled(scale: float, vector: Any) -> Any:
+    return add_scaled(zeros(), scale, vector)
 
 
 @machine_operation

@@ -15,7 +15,12 @@ class Fit:
         cells, self.folds = self.cells(values), (np.arange(len(values)) % FOLDS).astype(np.uint8)
         frame = frame_encoder(schema, cells, options)
         counter = Counter(frame.slots)
-        counter.add(cells, np.array(labels or [row % 2 for row in range(len(values))], np.uint8), self.folds)
+        counter.add(
+            cells,
+            np.arange(len(values)),
+            np.array(labels or [row % 2 for row in range(len(values))], np.uint8),
+            self.folds,
+        )
         self.fitted = fit_vocabulary(frame, counter, schema, options)
 
     def cells(self, values):
@@ -82,7 +87,7 @@ def test_in_training_a_rows_click_rate_leaves_out_its_own_label():
     values, labels = [f"once{row}" for row in range(10)], [1, 0] * 5
     fit = Fit(Field("x", "categorical"), values, labels)
 
-    in_training = fit.fitted.encoder.encode(fit.cells(values), None, fit.folds, fit.fitted.fold_statistics)
+    in_training = fit.fitted.by_fold.encode(fit.cells(values), None, fit.folds)
 
     assert in_training.values == pytest.approx(np.zeros((10, 2, 1)))
     assert np.sign(fit(*values).values[:, 1, 0]).tolist() == [1, -1] * 5

@@ -4,15 +4,18 @@ import pytest
 from clickrate.training.rows import RowOptimizer
 
 
-def test_lazy_decay_and_averaging_equal_updating_every_row_at_every_step():
+@pytest.mark.parametrize("width", [3, 16, 21])
+def test_lazy_decay_and_averaging_equal_updating_every_row_at_every_step(width):
     rng, rate, l2, averaging = np.random.default_rng(0), 0.1, 0.3, 0.8
-    table = rng.standard_normal((20, 3), np.float32)
+    table = rng.standard_normal((20, width), np.float32)
     lazy, average = RowOptimizer(table, np.empty(0), "sgd", rate, l2, averaging), np.zeros_like(table)
 
     for _ in range(30):
-        ids, gradients = rng.integers(18, size=4, dtype=np.int32), rng.standard_normal((4, 3), np.float32)
-        assert lazy.read(ids) == pytest.approx(table[ids], abs=1e-5)
-        lazy.step(ids, gradients)
+        ids, gradients = rng.integers(18, size=4, dtype=np.int32), rng.standard_normal((4, width), np.float32)
+        touched = lazy.read(ids)
+        assert touched.ids.tolist() == list(dict.fromkeys(ids))
+        assert touched.weights[touched.places] == pytest.approx(table[ids], abs=1e-5)
+        lazy.step(touched.ids, np.array([gradients[ids == each].sum(0) for each in touched.ids]))
         np.subtract.at(table, ids, rate * gradients)
         table /= 1 + rate * l2
         average = averaging * average + (1 - averaging) * table
@@ -28,8 +31,7 @@ def test_a_step_writes_only_the_rows_that_it_touched(optimizer):
     )
     before = rows.state.copy()
 
-    rows.read(ids)
-    rows.step(ids, np.ones((3, 2), np.float32))
+    rows.step(rows.read(ids).ids, np.ones((2, 2), np.float32))
 
     assert np.flatnonzero((rows.state != before).any(1)).tolist() == [7, 900]
-    assert (rows.read(ids) < 1).all()
+    assert (rows.read(ids).weights[:2] < 1).all()

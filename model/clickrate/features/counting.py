@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy import uint64
 
-from clickrate.compiled import Array, as_int, inlined, kernel
+from clickrate.compiled import Array, Word, as_int, inlined, kernel, prefetch
 from clickrate.features.cells import MISSING, Cells
 from clickrate.features.lookup import COLUMN, KIND, LIST, slot_key
-from clickrate.features.vocabulary import expect, expect_beside, find, insert
+from clickrate.features.vocabulary import empty_table, expect, find, insert
 from clickrate.versions.files import COUNTS
 
 FOLDS = 5
-_ROWS_AT_ONCE = 1024  # their cells stay in the cache while each field goes through them
-_MAX_LOAD = 0.75
+_ROWS_AT_ONCE = 2048
+_BLOCK_ROWS = 128  # their cells stay in the cache while each field goes through them
 
 
 @dataclass(frozen=True)
@@ -40,64 +41,108 @@ class History:
 
 
 class Counter:
-    def __init__(self, slots: Array, history: History | None = None) -> None:
-        self.slots, self.history = slots, history
-        self.table = np.zeros((1, 2), np.uint64)  # the payload is the slot
-        self.counts = np.zeros((1, FOLDS, 2), np.uint32)  # by place: shown, clicked
-        self.totals = history.totals.copy() if history else np.zeros(2)
-        self._size = 0
-        if history:
-            self._reserve(len(history.keys))
-            self.table[insert(self.table, history.keys), 1] = history.slots
-            self._size = len(history.keys)
+    """Values are numbered as they appear, so the frequent ones lie together, and are found at the first probe."""
 
-    def add(self, cells: Cells, labels: Array, folds: Array) -> None:
-        self.totals += len(labels), labels.sum()
-        list_columns = self.slots[self.slots[:, KIND] == LIST, COLUMN]
-        for start in range(0, len(labels), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            words = cells.words[rows]
-            offsets = words[:, list_columns]
-            self._reserve(len(words) * len(self.slots) + int(cells.heap[offsets[offsets != MISSING]].sum()))
-            self._size += _count(words, cells.heap, labels[rows], folds[rows], self.slots, self.table, self.counts)
+    def __init__(self, slots: Array, earlier: History | None = None) -> None:
+        self.slots = slots
+        self._earlier = earlier or History(
+            np.empty(0, uint64), np.empty(0, np.int32), np.empty((0, 2), np.float32), np.zeros(2)
+        )
+        self._totals, self._size = self._earlier.totals.copy(), len(self._earlier.keys)
+        self._keys, self._value_slots = self._earlier.keys, self._earlier.slots
+        self.counts = np.zeros((self._size, FOLDS, 2), np.uint32)  # by value: shown, clicked
+        self._table = empty_table(1)  # the payload is the value's number
+
+    def add(self, cells: Cells, rows: Array, labels: Array, folds: Array) -> None:
+        """Count these rows of the cells, which have these labels and folds."""
+        self._totals += len(labels), labels.sum()
+        list_columns, scratch = self.slots[self.slots[:, KIND] == LIST, COLUMN], np.empty(_BLOCK_ROWS, uint64)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            offsets = cells.words[rows[part, None], list_columns]
+            self._reserve(len(offsets) * len(self.slots) + int(cells.heap[offsets[offsets != MISSING]].sum()))
+            self._size = _count(
+                *cells, rows[part], labels[part], folds[part], self.slots, scratch,
+                self._table, self._size, self._keys, self._value_slots, self.counts,
+            )  # fmt: skip
+
+    def history(self) -> History:
+        """Of every value, over all folds, with the earlier counts."""
+        counts = np.zeros((self._size, 2), np.float32)
+        counts[: len(self._earlier.keys)] = self._earlier.counts
+        _add_folds(self.counts, counts)
+        return History(self._keys[: self._size], self._value_slots[: self._size], counts, self._totals.copy())
 
     def _reserve(self, more: int) -> None:
-        if self._size + more < _MAX_LOAD * len(self.table):
+        if self._size + more <= len(self._keys):
             return
-        used, capacity = np.flatnonzero(self.table[:, 0]), int(2.5 * (self._size + more)) + 1
-        table, counts = np.zeros((capacity, 2), np.uint64), np.zeros((capacity, FOLDS, 2), np.uint32)
-        places = insert(table, self.table[used, 0])
-        table[places, 1], counts[places] = self.table[used, 1], self.counts[used]
-        self.table, self.counts = table, counts
+        room = 2 * (self._size + more)
+        self._keys, self._value_slots, self.counts = (
+            _extended(array[: self._size], room) for array in (self._keys, self._value_slots, self.counts)
+        )
+        self._table = empty_table(3 * room // 2)
+        self._table[insert(self._table, self._keys[: self._size]), 1] = np.arange(self._size)
 
 
-@inlined
-def _count_key(key: int, slot: int, label: int, fold: int, table: Array, counts: Array) -> bool:
-    """True if the key is new."""
-    if key == 0:
-        return False
-    place = find(table, key)
-    new: bool = table[place, 0] == 0
-    table[place, 0], table[place, 1] = key, slot
-    counts[place, fold, 0] += 1
-    counts[place, fold, 1] += label
-    return new
+def _extended(array: Array, length: int) -> Array:
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)  # pages cost nothing until they are written
+    longer[: len(array)] = array
+    return longer
 
 
 @kernel
-def _count(words: Array, heap: Array, labels: Array, folds: Array, slots: Array, table: Array, counts: Array) -> int:
-    added = 0
-    for slot in range(len(slots)):
-        column = slots[slot, COLUMN]
-        for row in range(len(words)):
-            cell = words[row, column]
-            if slots[slot, KIND] != LIST:
-                ahead = slot_key(words[min(row + 16, len(words) - 1), column], slot, slots)
-                expect(table, ahead)
-                expect_beside(table, ahead, counts)
-                added += _count_key(slot_key(cell, slot, slots), slot, labels[row], folds[row], table, counts)
-            elif cell != MISSING:
-                for member in range(as_int(heap[cell])):
-                    key = slot_key(heap[as_int(cell) + 1 + 2 * member], slot, slots)
-                    added += _count_key(key, slot, labels[row], folds[row], table, counts)
-    return added
+def _add_folds(by_fold: Array, counts: Array) -> None:
+    for value in range(len(counts)):
+        for fold in range(FOLDS):
+            counts[value, 0] += by_fold[value, fold, 0]
+            counts[value, 1] += by_fold[value, fold, 1]
+
+
+@inlined
+def _number(key: Word, slot: int, table: Array, size: int, keys: Array, value_slots: Array) -> tuple[Word, int]:
+    """(the key's number, how many values there are now)"""
+    place = uint64(find(table, key))
+    if table[place, 0] != 0:
+        return table[place, 1], size
+    table[place, 0], table[place, 1], keys[size], value_slots[size] = key, size, key, slot
+    return uint64(size), size + 1
+
+
+@inlined
+def _add(counts: Array, value: Word, label: int, fold: int) -> None:
+    counts[value, fold, 0] += 1
+    counts[value, fold, 1] += label
+
+
+@kernel
+def _count(
+    words: Array, heap: Array, rows: Array, labels: Array, folds: Array, slots: Array, scratch: Array,
+    table: Array, size: int, keys: Array, value_slots: Array, counts: Array,
+) -> int:  # fmt: skip
+    """Three passes over a field's block, each of which announces what the next will read. Gives the new size."""
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = rows[start : start + _BLOCK_ROWS]
+        block_labels, block_folds = labels[start:], folds[start:]
+        for slot in range(len(slots)):
+            column = uint64(slots[slot, COLUMN])
+            if slots[slot, KIND] == LIST:
+                for index in range(len(block)):
+                    cell = words[block[index], column]
+                    for member in range(0 if cell == MISSING else as_int(heap[cell])):
+                        key = slot_key(heap[as_int(cell) + 1 + 2 * member], slot, slots)
+                        if key != 0:
+                            value, size = _number(key, slot, table, size, keys, value_slots)
+                            _add(counts, value, block_labels[index], block_folds[index])
+                continue
+            for index in range(len(block)):
+                scratch[index] = key = slot_key(words[uint64(block[index]), column], slot, slots)
+                expect(table, key)
+            for index in range(len(block)):
+                if scratch[index] != 0:
+                    value, size = _number(scratch[index], slot, table, size, keys, value_slots)
+                    prefetch(counts, 2 * (FOLDS * as_int(value) + block_folds[index]))
+                    scratch[index] = value + uint64(1)
+            for index in range(len(block)):
+                if scratch[index] != 0:
+                    _add(counts, scratch[index] - uint64(1), block_labels[index], block_folds[index])
+    return size

@@ -14,7 +14,6 @@ from clickrate.versions.files import ENCODER, VOCABULARY, map_array
 
 _BLOCK_ROWS = 32
 _NO_FOLDS = np.empty(0, np.uint8)
-_NO_FOLD_STATISTICS = np.empty((0, 0), np.uint32)
 _NO_INTEGERS, _NO_WEIGHTS = np.empty(0, np.int32), np.empty(0, np.float32)
 
 
@@ -37,6 +36,10 @@ class Encoded(NamedTuple):
         """Every row of the embedding table that these impressions read: the ids, then the members."""
         return np.concatenate([self.ids.ravel(), self.members])
 
+    def renumbered(self, rows: Array) -> "Encoded":
+        """For another table, in which `rows` stand for `table_rows()`."""
+        return self._replace(ids=rows[: self.ids.size].reshape(self.ids.shape), members=rows[self.ids.size :])
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -53,21 +56,13 @@ class Encoder:
         """(F, 3): how many values of each slot were known, unseen and missing."""
         return np.zeros((len(self.slots), 3))
 
-    def encode(
-        self,
-        cells: Cells,
-        tally: Array | None = None,
-        folds: Array = _NO_FOLDS,
-        fold_statistics: Array = _NO_FOLD_STATISTICS,
-    ) -> Encoded:
-        """Training passes each row's fold, and then gets click rates that were counted outside that fold."""
+    def encode(self, cells: Cells, tally: Array | None = None, folds: Array = _NO_FOLDS) -> Encoded:
+        """With a table by fold, pass each row's fold: its click rates are then those counted outside that fold."""
         rows, slots = len(cells.words), self.slots
         tally = self.new_tally() if tally is None else tally
         ids, values = np.empty((rows, len(slots)), np.int32), np.empty((rows, 2, len(slots)), np.float32)
         keys = np.empty((len(slots), _BLOCK_ROWS), np.uint64)
-        shared = look_up(
-            cells.words, slots, self.edges, self.scaling, self.table, fold_statistics, folds, keys, ids, values, tally
-        )
+        shared = look_up(cells.words, slots, self.edges, self.scaling, self.table, folds, keys, ids, values, tally)
         if not len(self.list_slots):
             return Encoded(ids, values, np.empty((rows, 0), np.int32), _NO_INTEGERS, _NO_WEIGHTS, _NO_INTEGERS, shared)
 
@@ -77,7 +72,7 @@ class Encoder:
         members, weights, owners = np.empty(count, np.int32), np.empty(count, np.float32), np.empty(count, np.int32)
         summaries, out = np.full((len(offsets), 3), -1.0), (ids, values, members, weights, owners)
         look_up_lists(
-            cells.heap, offsets, bags, self.list_slots, slots, self.scaling, self.table, fold_statistics, folds,
+            cells.heap, offsets, bags, self.list_slots, slots, self.scaling, self.table, folds,
             summaries, out, tally,
         )  # fmt: skip
         return Encoded(ids, values, bags, members, weights, owners, shared)

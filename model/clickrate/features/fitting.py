@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clickrate.compiled import Array, Word, inlined, kernel
+from clickrate.compiled import Array, kernel
 from clickrate.features import lookup
 from clickrate.features.cells import MISSING, Cells
 from clickrate.features.counting import FOLDS, Counter, History
 from clickrate.features.encoder import Encoder
 from clickrate.features.lookup import BUCKETS, COLUMN, FIRST_BUCKET_ROW, FIRST_ROW, KIND, UNSEEN_ROW, log_scale
 from clickrate.features.schema import Schema
-from clickrate.features.vocabulary import embedding_rows, insert, locate, packed_statistics, statistics
+from clickrate.features.vocabulary import embedding_rows, empty_table, fitted_table, insert, locate, packed_statistics
 from clickrate.lanes import LANES
 from clickrate.options import Options
 
@@ -33,7 +33,7 @@ class Fitted:
     encoder: Encoder
     table_rows: int  # of embeddings. The last LANES are spare: serving reads whole vectors from any row on
     history: History
-    fold_statistics: Array  # (places, FOLDS) statistics that leave one fold out, for training
+    by_fold: Encoder  # for training: its statistics each leave one fold out
 
 
 def _fixed_rows(slots: Array) -> Array:
@@ -89,55 +89,55 @@ def _log_scale_all(numbers: Array) -> None:
 
 def fit_vocabulary(previous: Encoder, counter: Counter, schema: Schema, options: Options) -> Fitted:
     """`previous` with the counted values for its vocabulary. Those that had a row of their own keep one."""
-    places = np.flatnonzero(counter.table[:, 0])
-    keys, slots = counter.table[places, 0], counter.table[places, 1].astype(np.int32)
-    counts = np.zeros((len(counter.table), 2), np.float32)
-    for fold in range(FOLDS):
-        counts += counter.counts[:, fold]
-    if counter.history:
-        counts[locate(counter.table, counter.history.keys)] += counter.history.counts
-    counts = counts[places]
-
     fields = [schema.fields[column] for column in counter.slots[:, COLUMN]]
-    order = np.lexsort((-counts[:, 0], slots))  # frequent values side by side share cache lines
-    rank = np.arange(len(order)) - np.searchsorted(slots[order], np.arange(len(fields)))[slots[order]]
-    order = order[rank < np.array([field.max_values or options.max_values for field in fields])[slots[order]]]
-    places, keys, slots, counts = places[order], keys[order], slots[order], counts[order]
+    seen = counter.history()
+    order = _most_frequent(seen, np.array([field.max_values or options.max_values for field in fields]))
+    history = History(seen.keys[order], seen.slots[order], seen.counts.take(order, 0), seen.totals)
+    keys, (shown, clicked) = history.keys, np.ascontiguousarray(history.counts.T)
 
-    frequent = counts[:, 0] >= np.array([field.min_count or options.min_count for field in fields])[slots]
+    frequent = shown >= np.array([field.min_count or options.min_count for field in fields])[history.slots]
     frequent |= embedding_rows(previous.table)[locate(previous.table, keys)] > 0
     fixed_rows = int(_fixed_rows(previous.slots).sum())
-    table = np.zeros((2 * len(keys) + 1, 2), np.uint64)
-    new_places, by_count = np.empty(len(keys), np.int64), np.argsort(-counts[:, 0], kind="stable")
-    new_places[by_count] = insert(table, keys[by_count])  # frequent values are found at the first probe
-    embedding_rows(table)[new_places] = np.where(frequent, fixed_rows - 1 + np.cumsum(frequent), -1)
+    rows = np.full(len(keys), -1, np.int32)
+    by_slot = _by_slot(history.slots)  # frequent values side by side share cache lines
+    rows[by_slot[frequent[by_slot]]] = fixed_rows + np.arange(frequent.sum())
 
-    base_rate = (counter.totals[1] + 0.5) / (counter.totals[0] + 1)
-    fold_statistics = np.zeros((len(table), FOLDS), np.uint32)
-    _fill_statistics(counts, counter.counts, places, new_places, base_rate, statistics(table), fold_statistics)
-    table.flags.writeable = False
-    history = History(keys, slots, counts, counter.totals.copy())
-    return Fitted(replace(previous, table=table), fixed_rows + int(frequent.sum()) + LANES, history, fold_statistics)
+    base_rate = float((seen.totals[1] + 0.5) / (seen.totals[0] + 1))
+    in_folds = counter.counts.take(order, 0)
+    without_folds = [
+        _statistics(shown - own_shown, clicked - own_clicked, base_rate, FOLDS / (FOLDS - 1))
+        for own_shown, own_clicked in (in_folds[:, fold].T.astype(np.float32, order="C") for fold in range(FOLDS))
+    ]
+    capacity = 2 * len(keys) + 1
+    places = insert(empty_table(capacity, 1), keys)  # frequent values go first, and are found at the first probe
+    encoder, by_fold = (
+        replace(previous, table=fitted_table(capacity, places, keys, rows, statistics))
+        for statistics in ([_statistics(shown, clicked, base_rate, 1.0)], without_folds)
+    )
+    return Fitted(encoder, fixed_rows + int(frequent.sum()) + LANES, history, by_fold)
 
 
-@inlined
-def _statistics(shown: float, clicked: float, base_rate: float, scale: float) -> Word:
-    """A value's click rate, as log-odds about the base rate, and its log frequency. Both are 0 for no rows."""
-    shown, clicked, imagined = max(shown, 0), max(clicked, 0), _IMAGINED_OUTCOMES / (base_rate * (1 - base_rate))
-    odds = (clicked / base_rate + imagined) / (max(shown - clicked, 0) / (1 - base_rate) + imagined)
+def _by_slot(slots: Array) -> Array:
+    return np.argsort(slots.astype(np.int16), kind="stable")  # a radix sort, at this width
+
+
+def _most_frequent(seen: History, limits: Array) -> Array:
+    """The values that fit each slot's limit, the most frequent first."""
+    # Positive floats order as their bits do, and sorting words is ten times as fast as a stable argsort.
+    ranked = (~seen.counts[:, 0].view(np.uint32)).astype(np.uint64) << 32 | np.arange(len(seen.keys), dtype=np.uint64)
+    order = np.sort(ranked).astype(np.uint32).astype(np.intp)
+    slots = seen.slots[order]
+    kept = np.ones(len(order), bool)
+    for slot in np.flatnonzero(np.bincount(slots, minlength=len(limits)) > limits):
+        kept[np.flatnonzero(slots == slot)[limits[slot] :]] = False
+    return order[kept]
+
+
+def _statistics(shown: Array, clicked: Array, base_rate: float, scale: float) -> Array:
+    """Each value's click rate, as log-odds about the base rate, and its log frequency. Both are 0 for no rows."""
+    shown, clicked, imagined = shown.clip(0), clicked.clip(0), _IMAGINED_OUTCOMES / (base_rate * (1 - base_rate))
+    odds = (clicked / base_rate + imagined) / ((shown - clicked).clip(0) / (1 - base_rate) + imagined)
     return packed_statistics(np.log(odds), np.log(1 + shown * scale) * _FREQUENCY_GAIN)
-
-
-@kernel
-def _fill_statistics(
-    counts: Array, by_fold: Array, places: Array, new_places: Array, base_rate: float, whole: Array, without_fold: Array
-) -> None:
-    for index in range(len(counts)):
-        shown, clicked, place = np.float64(counts[index, 0]), np.float64(counts[index, 1]), new_places[index]
-        whole[place] = _statistics(shown, clicked, base_rate, 1.0)
-        for fold in range(FOLDS):
-            own = by_fold[places[index], fold]
-            without_fold[place, fold] = _statistics(shown - own[0], clicked - own[1], base_rate, FOLDS / (FOLDS - 1))
 
 
 def row_origins(previous: Encoder, fitted: Fitted) -> Array:

@@ -11,7 +11,7 @@ from numpy import float32, float64, uint64
 from clickrate.compiled import Array, Word, as_int, inlined, kernel
 from clickrate.features.cells import MASKED, MISSING
 from clickrate.features.spelling import salted
-from clickrate.features.vocabulary import expect, expect_beside, find, unpacked_statistics
+from clickrate.features.vocabulary import expect, fitted_entry
 
 CATEGORY, HASHED, NUMBER, MINMAX, HOUR, WEEKDAY, LIST = range(7)
 COLUMN, KIND, FIRST_ROW, HASH_BUCKETS = range(4)  # the columns of `slots`
@@ -56,15 +56,6 @@ def _bucket(edges: Array, slot: int, number: float) -> int:
     return bucket
 
 
-@inlined
-def _entry(table: Array, key: Word, fold_statistics: Array, fold: int) -> tuple[int, float, float]:
-    """(embedding row, click rate, frequency). The row is 0 for an unseen value, and -1 for a rare one."""
-    place = uint64(find(table, key))  # no key finds a free place, whose payload is 0
-    packed = as_int(table[place, 1] >> uint64(32)) if fold < 0 else as_int(fold_statistics[place, fold])
-    rate, frequency = unpacked_statistics(packed)
-    return as_int(np.int32(table[place, 1] & uint64(0xFFFFFFFF))), rate, frequency
-
-
 @kernel
 def look_up(
     words: Array,
@@ -72,7 +63,6 @@ def look_up(
     edges: Array,
     scaling: Array,
     table: Array,
-    fold_statistics: Array,
     folds: Array,
     keys: Array,
     ids: Array,
@@ -97,8 +87,6 @@ def look_up(
                 for index in range(1 if announced < copied else block):
                     keys[announced, index] = key = slot_key(words[uint64(start + index), column], announced, slots)
                     expect(table, key)
-                    if len(folds):
-                        expect_beside(table, key, fold_statistics)
             slot = announced - ahead
             if slot < first or slots[slot, KIND] == LIST:
                 continue
@@ -107,9 +95,7 @@ def look_up(
             for index in range(done):
                 row = uint64(start + index)
                 cell, offset = words[row, column], UNSEEN_ROW
-                own_row, rate, magnitude = _entry(
-                    table, keys[at, index], fold_statistics, as_int(folds[row]) if len(folds) else -1
-                )
+                own_row, rate, magnitude = fitted_entry(table, keys[at, index], as_int(folds[row]) if len(folds) else 0)
                 if cell == MISSING:
                     offset, absent = MISSING_ROW, absent + 1
                 elif kind == NUMBER or kind == MINMAX:
@@ -160,7 +146,6 @@ def look_up_lists(
     slots: Array,
     scaling: Array,
     table: Array,
-    fold_statistics: Array,
     folds: Array,
     bag_summaries: Array,
     out: tuple[Array, Array, Array, Array, Array],
@@ -173,7 +158,7 @@ def look_up_lists(
     ids, values, members, weights, owners = out
     filled = 0
     for row in range(len(bags)):
-        fold = as_int(folds[row]) if len(folds) else -1
+        fold = as_int(folds[row]) if len(folds) else 0
         for index, slot in enumerate(list_slots):
             bag, first_row = bags[row, index], slots[slot, FIRST_ROW]
             if offsets[bag] == MISSING:
@@ -184,7 +169,7 @@ def look_up_lists(
             if summary[0] < 0:
                 length, rates, unseen = as_int(heap[start]), 0.0, 0
                 for at in range(start + 1, start + 1 + 2 * length, 2):
-                    own_row, rate, _ = _entry(table, slot_key(heap[at], slot, slots), fold_statistics, fold)
+                    own_row, rate, _ = fitted_entry(table, slot_key(heap[at], slot, slots), fold)
                     weight = uint64(heap[at + 1]).view(float64) * scaling[slot, 1]
                     weight = min(max(weight, -_MAX_WEIGHT), _MAX_WEIGHT)
                     members[filled] = own_row if own_row > 0 else first_row + UNSEEN_ROW

@@ -1,16 +1,21 @@
-"""One flat hash table for the values of all fields: (capacity, 2) uint64, a key and its payload.
+"""One flat hash table for the values of all fields: (capacity, words) uint64, a key and its payload.
 
 Linear probing; key 0 is a free place, and at least one place is always free.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy import uint64
 
-from clickrate.compiled import Array, Word, as_int, inlined, kernel, prefetch
+from clickrate.compiled import Array, Word, aligned_zeros, as_int, inlined, kernel, prefetch
 
 _STEP = np.float32(2**-11)
+
+
+def empty_table(capacity: int, words: int = 2) -> Array:
+    return aligned_zeros(capacity * words, uint64).reshape(capacity, words)
 
 
 @inlined
@@ -19,15 +24,9 @@ def _home(table: Array, key: Word) -> int:
 
 
 @inlined
-def expect_beside(table: Array, key: Word, by_place: Array) -> None:
-    """Announce a read of the row that another array has for the key's place."""
-    prefetch(by_place, by_place.strides[0] // by_place.itemsize * _home(table, key))
-
-
-@inlined
 def expect(table: Array, key: Word) -> None:
     """Announce a `find`: a large table misses the cache on nearly every first probe."""
-    prefetch(table, 2 * _home(table, key))
+    prefetch(table, table.shape[1] * _home(table, key))
 
 
 @inlined
@@ -67,20 +66,37 @@ def insert(table: Array, keys: Array) -> Array:
 
 
 def embedding_rows(table: Array) -> Array:
-    """A fitted payload is an int32 embedding row, then a click rate and a frequency in 16-bit fixed point."""
+    """A fitted payload is an int32 embedding row, then `packed_statistics`: one, or for training one for each fold."""
     return table.view(np.int32)[:, 2]
 
 
-def statistics(table: Array) -> Array:
-    return table.view(np.uint32)[:, 3]
+def fitted_table(capacity: int, places: Array, keys: Array, rows: Array, statistics: Sequence[Array]) -> Array:
+    table = empty_table(capacity, (3 + len(statistics)) // 2)
+    _place(table, places, keys, rows.view(np.uint32), tuple(statistics))
+    table.flags.writeable = False  # as when mapped, so that the kernels are compiled once
+    return table
+
+
+@kernel
+def _place(table: Array, places: Array, keys: Array, rows: Array, statistics: tuple[Array, ...]) -> None:
+    for index in range(len(places)):
+        prefetch(table, table.shape[1] * places[min(index + 16, len(places) - 1)])
+        entry = table[places[index]]
+        entry[0], entry[1] = keys[index], rows[index] | uint64(statistics[0][index]) << uint64(32)
+        for word in range(2, len(entry)):
+            entry[word] = statistics[2 * word - 3][index] | uint64(statistics[2 * word - 2][index]) << uint64(32)
 
 
 @inlined
-def packed_statistics(rate: float, frequency: float) -> Word:
-    low, high = (as_int(np.rint(min(max(rate, -15), 15) / _STEP)), as_int(np.rint(frequency / _STEP)))
-    return np.uint32(low & 0xFFFF | high << 16)
+def fitted_entry(table: Array, key: Word, fold: int) -> tuple[int, Any, Any]:
+    """(embedding row, click rate, frequency). The row is 0 for an unseen value, and -1 for a rare one."""
+    place, half = uint64(find(table, key)), uint64(3 + fold)  # no key finds a free place, whose payload is 0
+    packed = table[place, half >> uint64(1)] >> (uint64(32) * (half & uint64(1)))
+    rate, frequency = np.int16(packed), np.int16(packed >> uint64(16))
+    return as_int(np.int32(table[place, 1])), np.float32(rate) * _STEP, np.float32(frequency) * _STEP
 
 
-@inlined
-def unpacked_statistics(packed: Word) -> tuple[Any, Any]:
-    return np.float32(np.int16(packed & 0xFFFF)) * _STEP, np.float32(np.int16(packed >> 16)) * _STEP
+def packed_statistics(rates: Array, frequencies: Array) -> Array:
+    """Each in 16-bit fixed point."""
+    halves = [np.rint(each / _STEP).astype(np.int16) for each in (rates.clip(-15, 15), frequencies)]
+    return np.stack(halves, 1).view(np.uint32).ravel()

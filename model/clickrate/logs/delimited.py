@@ -128,7 +128,9 @@ class DelimitedFile(TextSource):
                 for _ in range(self.header.lines):
                     text.readline()
                 while chunk := text.read(2**18) + text.readline(_MAX_LINE_BYTES):
-                    pipe.write((padding.sub("", chunk) if self.header.quoting and ' "' in chunk else chunk).encode())
+                    # One character is found thirty times as fast as two.
+                    padded = self.header.quoting and " " in chunk and ' "' in chunk
+                    pipe.write((padding.sub("", chunk) if padded else chunk).encode())
 
         read_end, write_end = os.pipe()
         with ThreadPoolExecutor(1) as pool:

@@ -6,6 +6,13 @@ import torch
 from torch import Tensor, nn
 
 
+def looked_up(
+    table: Tensor, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor
+) -> tuple[Tensor, ...]:
+    """The arguments of FieldEmbedding, from the arrays of `Encoded`."""
+    return nn.functional.embedding(ids, table), values, bags, nn.functional.embedding(members, table), weights, owners
+
+
 class FieldEmbedding(nn.Module):
     """A field is its row, plus each of its two values times a learned vector, plus its weighted list members.
 
@@ -37,9 +44,6 @@ class FieldEmbedding(nn.Module):
         vectors = self.vectors()
         fields = rows * self.learned if self.has_minmax else rows
         fields = fields + values[:, 0, :, None] * vectors[0] + values[:, 1, :, None] * vectors[1]
-        return self.with_members(fields, bags, members, weights, owners)
-
-    def with_members(self, fields: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor) -> Tensor:
         if not self.has_lists:
             return fields
         empty = torch.zeros_like(fields[:, self.list_slots]).flatten(0, 1)  # (B * M, D)

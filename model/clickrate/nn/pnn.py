@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from clickrate.features.schema import Schema
-from clickrate.nn.embedding import FieldEmbedding
+from clickrate.nn.embedding import FieldEmbedding, looked_up
 from clickrate.nn.products import FactorizedProduct, InnerProduct, KernelProduct, OuterProduct, ProductInNetwork
 from clickrate.nn.tower import hidden_layers
 from clickrate.options import Options
@@ -67,8 +67,8 @@ class PNN(nn.Module):
         first = nn.functional.linear(fields.flatten(1), self.linear_weight(), self.linear.bias)
         return self.finish(self.add_products(first, fields))
 
-    def forward(self, *looked_up: Tensor) -> Tensor:
-        return self.from_fields(self.embedding(*looked_up))
+    def forward(self, *embedded: Tensor) -> Tensor:
+        return self.from_fields(self.embedding(*embedded))
 
     @torch.no_grad()
     def rescale(self, slope: float, shift: float) -> None:
@@ -85,8 +85,8 @@ class FactorizationMachine(nn.Module):
         self.embedding = embedding
         self.output = nn.Linear(embedding.directions[0].numel(), 1)
 
-    def forward(self, *looked_up: Tensor) -> Tensor:
-        fields = self.embedding(*looked_up)
+    def forward(self, *embedded: Tensor) -> Tensor:
+        fields = self.embedding(*embedded)
         pairs = (fields.sum(1).square() - fields.square().sum(1)).sum(1) / 2
         with torch.autocast(fields.device.type, enabled=False):
             logits: Tensor = self.output(fields.flatten(1)).flatten() + pairs
@@ -106,8 +106,7 @@ class WholeModel(nn.Module):
     def fields(
         self, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor
     ) -> Tensor:
-        rows, member_rows = (nn.functional.embedding(each, self.table) for each in (ids, members))
-        fields: Tensor = self.pnn.embedding(rows, values, bags, member_rows, weights, owners)
+        fields: Tensor = self.pnn.embedding(*looked_up(self.table, ids, values, bags, members, weights, owners))
         return fields
 
     def forward(

@@ -22,16 +22,16 @@ def input_width(slots: int, width: int, earlier_slots: int, pairs: bool) -> int:
 
 
 class Embedder:
-    def __init__(self, table: Array, vectors: Array, list_slots: Array, pairs: bool) -> None:
-        """table (rows, D); vectors (2, F, D), which multiply a slot's two values."""
-        self._table, self._pairs, self._width = table.reshape(-1), pairs, table.shape[1]
+    def __init__(self, table: Array, vectors: Array, list_slots: Array, pairs: bool, dtype: type = np.float32) -> None:
+        """table (rows, D); vectors (2, F, D), which multiply a slot's two values; dtype, that of the inputs."""
+        self._table, self._pairs, self._width, self._dtype = table.reshape(-1), pairs, table.shape[1], dtype
         self._table.flags.writeable = False  # as when mapped, so that the kernel is compiled once
         slots, self._padded_width = vectors.shape[1], in_whole_vectors(self._width)
         self._vectors = np.pad(
             vectors.transpose(1, 0, 2), [(0, 0), (0, 0), (0, self._padded_width - self._width)]
         ).ravel()
-        self._bag_columns = np.full(slots, -1)
-        self._bag_columns[list_slots] = np.arange(len(list_slots))
+        self.bag_columns = np.full(slots, -1)
+        self.bag_columns[list_slots] = np.arange(len(list_slots))
         self._scratch_size = in_whole_vectors(slots) * (2 * self._padded_width + in_whole_vectors(slots)) + 2 * LANES
         self._no_bags = np.empty(0, np.float32)
 
@@ -40,7 +40,9 @@ class Embedder:
         if not encoded.bags.size:
             return self._no_bags
         pooled = np.zeros((encoded.bags.max() + 1) * self._padded_width, np.float32)
-        _pool(self._table, self._width, self._padded_width, encoded.members, encoded.weights, encoded.owners, pooled)
+        add_weighted_rows(
+            self._table, self._width, self._padded_width, encoded.members, encoded.weights, encoded.owners, pooled
+        )
         return pooled
 
     def inputs(
@@ -54,10 +56,10 @@ class Embedder:
         item_width = input_width(len(slots) - split, self._width, split, self._pairs)
         context_width = input_width(split, self._width, 0, self._pairs)
         # The last vector of a row is written past its end, and overwritten by the next row.
-        items = np.empty(count * item_width + LANES, np.float32)
-        context = np.empty(context_rows * context_width + LANES, np.float32)
+        items: Array = np.empty(count * item_width + LANES, self._dtype)
+        context: Array = np.empty(context_rows * context_width + LANES, self._dtype)
         _fill(
-            self._table, self._width, self._vectors, self._bag_columns, encoded.ids, encoded.values, encoded.bags,
+            self._table, self._width, self._vectors, self.bag_columns, encoded.ids, encoded.values, encoded.bags,
             pooled, rows.start, count, slots.start, len(slots), split, shared, self._pairs,
             np.zeros(self._scratch_size, np.float32), context, items,
         )  # fmt: skip
@@ -66,12 +68,14 @@ class Embedder:
 
 
 @kernel
-def _pool(table: Array, width: int, padded: int, members: Array, weights: Array, owners: Array, pooled: Array) -> None:
-    for index in range(len(members)):
-        prefetch(table, members[min(index + 8, len(members) - 1)] * width)
+def add_weighted_rows(
+    source: Array, width: int, target_width: int, rows: Array, weights: Array, target_rows: Array, target: Array
+) -> None:
+    for index in range(len(rows)):
+        prefetch(source, rows[min(index + 8, len(rows) - 1)] * width)
         for lane in range(0, width, LANES):
-            to = owners[index] * padded + lane
-            store(pooled, to, add_scaled(load(pooled, to), weights[index], load(table, members[index] * width + lane)))
+            to = target_rows[index] * target_width + lane
+            store(target, to, add_scaled(load(target, to), weights[index], load(source, rows[index] * width + lane)))
 
 
 @inlined

@@ -58,7 +58,7 @@ class BatchMaker:
 
     def encode(self, cells: Cells, rows: Array) -> Encoded:
         """With click rates that leave out each row's own fold, and so its own label."""
-        return self.fitted.encoder.encode(cells, None, self.split.folds[rows], self.fitted.fold_statistics)
+        return self.fitted.by_fold.encode(cells, None, self.split.folds[rows])
 
     def __call__(self, rows: Array, rng: np.random.Generator) -> Batch:
         cells = self.spool.cells.take(rows)

@@ -10,21 +10,29 @@ import torch
 from numpy import uint64
 from torch import Tensor, nn
 
-from clickrate.compiled import Array, kernel
+from clickrate.compiled import Array, inlined, kernel, prefetch, prefetch_run
 from clickrate.features.encoder import Encoded
-from clickrate.lanes import LANES, add_scaled, in_whole_vectors, load, store, zeros
+from clickrate.lanes import LANES, add_scaled, in_whole_vectors, load, load_first, store, transpose, zeros
+from clickrate.nn.embedding import looked_up
 from clickrate.nn.pnn import PNN
-from clickrate.scoring.inputs import Embedder, input_width
-
-_NO_LISTS = np.empty(0, np.int64)
-_AT_ONCE = 64
+from clickrate.scoring.inputs import Embedder, add_weighted_rows
 
 
 def fastest_form(model: nn.Module, device: torch.device) -> nn.Module:
-    """The same parameters and the same function."""
+    """The same parameters and function, taking table rows (the last LANES spare) and the arrays of `Encoded`."""
     if not isinstance(model, PNN) or device.type != "cpu" or list(model.products) != ["inner"]:
-        return model
-    return model if model.embedding.has_minmax or model.dropout.p else _FusedInner(model)
+        return _Plain(model)
+    return _Plain(model) if model.embedding.has_minmax or model.dropout.p else _FusedInner(model)
+
+
+class _Plain(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, table: Tensor, *encoded: Tensor) -> Tensor:
+        logits: Tensor = self.model(*looked_up(table, *encoded))
+        return logits
 
 
 class _FusedInner(nn.Module):
@@ -32,11 +40,11 @@ class _FusedInner(nn.Module):
         super().__init__()
         self.pnn = pnn
 
-    def forward(self, rows: Tensor, values: Tensor, *lists: Tensor) -> Tensor:
-        pnn, (_, fields, width) = self.pnn, rows.shape
-        rows = pnn.embedding.with_members(rows, *lists)
-        inputs = _Inputs.apply(rows, values, pnn.embedding.directions)  # type: ignore[no-untyped-call]
-        linear = pnn.linear.weight.view(-1, fields, width).transpose(1, 2).flatten(1)
+    def forward(self, table: Tensor, *encoded: Tensor) -> Tensor:
+        pnn, embedding = self.pnn, self.pnn.embedding
+        arrays = Encoded._make([*(tensor.numpy() for tensor in encoded), 0])
+        inputs = _Inputs.apply(table, embedding.directions, embedding.list_slots.numpy(), arrays)  # type: ignore[no-untyped-call]
+        linear = pnn.linear.weight.view(-1, *embedding.directions.shape[1:]).transpose(1, 2).flatten(1)
         weight = torch.cat([linear, pnn.get_parameter("products.inner.linear.weight")], 1)
         return pnn.finish(_linear(inputs, weight, pnn.linear.bias))
 
@@ -49,93 +57,104 @@ def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return nn.functional.conv2d(images, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(len(inputs), -1)
 
 
-class _Inputs(torch.autograd.Function):
-    """Rows (B, F, D), values and vectors to the first layer's inputs, as scoring/inputs.py lays them out.
+def _as_array(tensor: Tensor) -> Array:
+    return tensor.detach().contiguous().view(torch.int16 if tensor.dtype == torch.bfloat16 else tensor.dtype).numpy()
 
-    A few rows at a time, so that their float32 form never leaves the cache on its way to and from bfloat16.
-    """
+
+class _Inputs(torch.autograd.Function):
+    """Table rows and vectors to the first layer's inputs, as scoring/inputs.py lays them out."""
 
     @staticmethod
-    def forward(saved: Any, rows: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
-        count, fields, width = rows.shape
-        table = np.concatenate([rows.numpy(force=True).reshape(-1, width), np.zeros((LANES, width), np.float32)])
-        embedder, none = Embedder(table, vectors.numpy(force=True), _NO_LISTS, True), np.empty((count, 0), np.int32)
-        ids = np.arange(count * fields, dtype=np.int32).reshape(count, fields)
-        encoded = Encoded(ids, values.numpy(), none, none, none, none)
-        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
-        inputs = torch.empty(count, input_width(fields, width, 0, True), dtype=dtype)
-        for start in range(0, count, _AT_ONCE):
-            part = range(start, min(start + _AT_ONCE, count))
-            inputs[start : part.stop] = torch.from_numpy(
-                *embedder.inputs(encoded, embedder.pool(encoded), part, range(fields))
-            )
-        saved.save_for_backward(inputs, values)
-        saved.width = width
+    def forward(saved: Any, table: Tensor, vectors: Tensor, list_slots: Array, encoded: Encoded) -> Tensor:
+        halved, (count, fields) = torch.is_autocast_enabled("cpu"), encoded.ids.shape
+        embedder = Embedder(_as_array(table), _as_array(vectors), list_slots, True, np.int16 if halved else np.float32)
+        (filled,) = embedder.inputs(encoded, embedder.pool(encoded), range(count), range(fields))
+        inputs = torch.from_numpy(filled).view(torch.bfloat16 if halved else torch.float32)
+        saved.save_for_backward(inputs)
+        saved.encoded, saved.bag_columns, saved.table_shape = encoded, embedder.bag_columns, table.shape
         return inputs
 
     @staticmethod
-    def backward(saved: Any, *gradients: Tensor) -> tuple[Tensor, None, Tensor]:
-        (inputs, values), width = saved.saved_tensors, saved.width
-        (count, _, fields), padded = values.shape, in_whole_vectors(width)
-        of_rows, of_vectors = (
-            np.empty(count * fields * width + LANES, np.float32),
-            np.zeros((2, fields, padded), np.float32),
-        )
-        wholes = inputs.detach()[:, : width * fields], values, gradients[0]
-        scratch = torch.zeros(2, fields * padded).numpy()  # torch's memory starts on a cache line
-        for start in range(0, count, _AT_ONCE):
-            own, scales, upstream = (each[start : start + _AT_ONCE].float().contiguous().numpy() for each in wholes)
-            _backward(
-                own,
-                scales,
-                upstream,
-                width,
-                scratch[0],
-                scratch[1],
-                of_rows[start * fields * width :],
-                of_vectors.ravel(),
-            )
-        return (
-            torch.from_numpy(of_rows[:-LANES]).view(count, fields, width),
-            None,
-            torch.from_numpy(of_vectors[..., :width]),
-        )
+    def backward(saved: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        (ids, values, bags, members, weights, owners), (_, width) = saved.encoded.arrays, saved.table_shape
+        fields, padded = ids.shape[1], in_whole_vectors(width)
+        stride = in_whole_vectors(fields)
+        of_table, of_vectors = torch.zeros(saved.table_shape), torch.zeros(2, fields, padded)
+        of_bags = np.zeros(bags.size * padded, np.float32)
+        scratch = torch.zeros(stride * (3 * padded + stride))  # torch's memory starts on a cache line
+        _backward(
+            _as_array(*saved.saved_tensors), _as_array(*gradients), ids, values, bags, saved.bag_columns, width,
+            scratch.numpy(), of_table.numpy().ravel(), of_vectors.numpy().ravel(), of_bags,
+        )  # fmt: skip
+        if len(members):
+            add_weighted_rows(of_bags, padded, width, owners, weights, members, of_table.numpy().ravel())
+        return of_table, of_vectors[..., :width], None, None
+
+
+@inlined
+def _by_field(row: Array, fields: int, width: int, stride: int, padded: int, scratch: Array, to: int) -> None:
+    """The (D, F) start of a row, as (stride, padded) with zeros around it. It passes through the scratch's start."""
+    for at in range(width):
+        for lane in range(0, fields, LANES):
+            store(scratch, at * stride + lane, load_first(row, at * fields + lane, fields - lane))
+    for tile in range(0, fields, LANES):
+        for lane in range(0, width, LANES):
+            transpose(scratch, lane * stride + tile, stride, to + tile * padded + lane, padded)
+
+
+@inlined
+def _pass_on(scratch: Array, pairs: int, embeddings: int, sums: int, fields: int, stride: int, padded: int) -> None:
+    """The gradient of <f_i, f_j> passes f_j to f_i, and f_i to f_j. Four later fields at once share their loads."""
+    for later in range(0, fields, 4):
+        own, scales = embeddings + later * padded, scratch[uint64(pairs + later * stride) :]
+        first, second = load(scratch, own), load(scratch, own + padded)
+        third, fourth = load(scratch, own + 2 * padded), load(scratch, own + 3 * padded)
+        a = b = c = d = zeros()
+        for earlier in range(later + 3):
+            w, x = scales[uint64(earlier)], scales[uint64(earlier + stride)]
+            y, z = scales[uint64(earlier + 2 * stride)], scales[uint64(earlier + 3 * stride)]
+            other, total = load(scratch, embeddings + earlier * padded), load(scratch, sums + earlier * padded)
+            a, b = add_scaled(a, w, other), add_scaled(b, x, other)
+            c, d = add_scaled(c, y, other), add_scaled(d, z, other)
+            total = add_scaled(add_scaled(total, w, first), x, second)
+            store(scratch, sums + earlier * padded, add_scaled(add_scaled(total, y, third), z, fourth))
+        for offset, total in enumerate((a, b, c, d)):
+            to = sums + (later + offset) * padded
+            store(scratch, to, add_scaled(total, 1, load(scratch, to)))
+
+
+@inlined
+def _add(target: Array, at: int, scale: float, vector: Any) -> None:
+    store(target, at, add_scaled(load(target, at), scale, vector))
 
 
 @kernel
 def _backward(
-    inputs: Array,
-    values: Array,
-    gradients: Array,
-    width: int,
-    embeddings: Array,
-    sums: Array,
-    of_rows: Array,
-    of_vectors: Array,
-) -> None:
-    """The gradient of <f_i, f_j> passes f_j to f_i, and f_i to f_j. `embeddings` and `sums` are scratch."""
-    fields = values.shape[2]
-    padded = len(sums) // fields
-    for row in range(len(inputs)):
-        own, gradient = inputs[row], gradients[row]
-        for at in range(width):
-            for field in range(fields):
-                source, to = uint64(at * fields + field), uint64(field * padded + at)
-                embeddings[to], sums[to] = own[source], gradient[source]
+    inputs: Array, gradients: Array, ids: Array, values: Array, bags: Array, bag_columns: Array, width: int,
+    scratch: Array, of_table: Array, of_vectors: Array, of_bags: Array,
+) -> None:  # fmt: skip
+    """Lanes past the width hold 0 throughout, so adding a vector to a row of the table leaves the next row alone."""
+    fields = ids.shape[1]
+    padded, stride = (width + LANES - 1) // LANES * LANES, (fields + LANES - 1) // LANES * LANES
+    embeddings, sums, pairs = stride * padded, 2 * stride * padded, 3 * stride * padded
+    for row in range(len(ids)):
+        gradient, pair = gradients[row], width * fields
+        ahead = min(row + 1, len(ids) - 1)
+        prefetch_run(inputs, ahead * inputs.shape[1], pair)
+        _by_field(inputs[row], fields, width, stride, padded, scratch, embeddings)
+        _by_field(gradient, fields, width, stride, padded, scratch, sums)
+        for later in range(1, fields):  # a (stride, stride) matrix that is 0 from its diagonal on
+            for lane in range(0, later, LANES):
+                store(scratch, pairs + later * stride + lane, load_first(gradient, pair + lane, later - lane))
+            prefetch(gradients, ahead * gradients.shape[1] + later * gradients.shape[1] // fields)
+            prefetch_run(of_table, ids[row, later] * width, LANES)
+            pair += later
         for lane in range(0, width, LANES):
-            pair = width * fields
-            for later in range(1, fields):
-                vector, total = load(embeddings, later * padded + lane), zeros()
-                for earlier in range(later):
-                    scale, at = gradient[uint64(pair + earlier)], earlier * padded + lane
-                    total = add_scaled(total, scale, load(embeddings, at))
-                    store(sums, at, add_scaled(load(sums, at), scale, vector))
-                store(sums, later * padded + lane, add_scaled(total, 1, load(sums, later * padded + lane)))
-                pair += later
-        for field in range(fields):
-            for lane in range(0, width, LANES):
-                total = load(sums, field * padded + lane)
-                store(of_rows, (row * fields + field) * width + lane, total)
-                for kind in range(2):
-                    at = (kind * fields + field) * padded + lane
-                    store(of_vectors, at, add_scaled(load(of_vectors, at), values[row, kind, field], total))
+            _pass_on(scratch, pairs, embeddings + lane, sums + lane, fields, stride, padded)
+            for field in range(fields):
+                total = load(scratch, sums + field * padded + lane)
+                _add(of_table, ids[row, field] * width + lane, 1, total)
+                _add(of_vectors, field * padded + lane, values[row, 0, field], total)
+                _add(of_vectors, (fields + field) * padded + lane, values[row, 1, field], total)
+                if bag_columns[field] >= 0:
+                    _add(of_bags, bags[row, bag_columns[field]] * padded + lane, 1, total)

@@ -14,7 +14,7 @@ from clickrate.training.fused import fastest_form
 from clickrate.training.machine import Machine
 from clickrate.training.recipe import Recipe
 from clickrate.training.rows import RowOptimizer
-from clickrate.training.weights import Weights, looked_up
+from clickrate.training.weights import Weights, as_tensors
 
 _OPTIMIZERS: dict[str, tuple[Any, dict[str, bool]]] = {
     "adam": (torch.optim.Adam, {"fused": True}),
@@ -47,23 +47,25 @@ class Learner:
 
     def step(self, batch: Batch) -> float:
         """Learn from this process's share of a batch, and give its loss."""
-        device, ids = self.machine.device, batch.encoded.table_rows()
-        rows = torch.from_numpy(self.rows.read(ids)).to(device).requires_grad_()
+        device, touched = self.machine.device, self.rows.read(batch.encoded.table_rows())
+        rows = torch.from_numpy(touched.weights).to(device).requires_grad_()
+        encoded = [tensor.to(device) for tensor in as_tensors(batch.encoded.renumbered(touched.places))]
         labels, weights = (torch.from_numpy(array).to(device) for array in (batch.labels, batch.weights))
         self.model.train()
         with torch.autocast(device.type, torch.bfloat16, enabled=self._bfloat16):
-            logits = self._synchronised(*looked_up(batch.encoded, rows, device))
+            logits = self._synchronised(rows, *encoded)
         loss = nn.functional.binary_cross_entropy_with_logits(logits + self._sampling_shift, labels, weights)
         self._optimizer.zero_grad()
         loss.backward()
 
         assert rows.grad is not None
-        gradients = rows.grad
+        gradients = rows.grad[: len(touched.ids)]
         if self.machine.processes > 1:  # every process keeps the whole table, and makes the same update
-            ids = self.machine.from_all(torch.from_numpy(ids)).numpy()
-            gradients = self.machine.from_all(gradients / self.machine.processes)
-            self.rows.read(ids)
-        self.rows.step(ids, gradients.cpu().numpy())
+            touched = self.rows.read(self.machine.from_all(torch.from_numpy(touched.ids)).numpy())
+            shares = self.machine.from_all(gradients / self.machine.processes)
+            gradients = torch.zeros(len(touched.ids), self.rows.width)
+            gradients.index_add_(0, torch.from_numpy(touched.places), shares)
+        self.rows.step(touched.ids, gradients.cpu().numpy())
         self._optimizer.param_groups[0]["lr"] = self.recipe.learning_rate * min(self.rows.steps / _WARM_UP_STEPS, 1)
         self._optimizer.step()
         share = (1 - self._averaging) / (1 - self._averaging**self.rows.steps)

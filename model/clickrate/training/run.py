@@ -133,7 +133,7 @@ class Run:
 
     def _count(self, role: int, previous: Encoder) -> Fitted:
         for rows in self.split.rows_of(role, self.spool):
-            self._counter.add(self.spool.cells.take(rows), self.spool.labels[rows], self.split.folds[rows])
+            self._counter.add(self.spool.cells, rows, self.spool.labels[rows], self.split.folds[rows])
         return fit_vocabulary(previous, self._counter, self.schema, self.options)
 
     def _fresh_weights(self, console: Console) -> Weights:

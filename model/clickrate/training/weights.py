@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from clickrate.compiled import Array
 from clickrate.features.encoder import Encoded
+from clickrate.nn.embedding import looked_up
 from clickrate.versions.files import CHECKPOINT, EMBEDDINGS
 
 _MOMENTS = "table.second_moments"
@@ -45,20 +46,11 @@ def as_tensors(encoded: Encoded) -> list[Tensor]:
     return [torch.from_numpy(array) for array in encoded.arrays]
 
 
-def looked_up(encoded: Encoded, rows: Tensor, device: torch.device) -> list[Tensor]:
-    """The arguments of PNN, given the table's rows for `encoded.table_rows()`."""
-    _, values, bags, _, weights, owners = (tensor.to(device) for tensor in as_tensors(encoded))
-    if not len(weights):
-        return [rows.view(*encoded.ids.shape, -1), values, bags, rows[:0].detach(), weights, owners]
-    own, members = rows.split([encoded.ids.size, len(weights)])
-    return [own.view(*encoded.ids.shape, -1), values, bags, members, weights, owners]
-
-
 @torch.no_grad()
 def logits_of(model: nn.Module, table: Array, batches: Iterator[Encoded]) -> Array:
     """In fp32, as it will be served. The table stays in main memory."""
     device, logits = next(model.parameters()).device, [torch.empty(0)]
     for encoded in batches:
-        rows = torch.from_numpy(table.take(encoded.table_rows(), 0)).to(device)
-        logits.append(model.eval()(*looked_up(encoded, rows, device)).cpu())
+        arguments = looked_up(torch.from_numpy(table), *as_tensors(encoded))
+        logits.append(model.eval()(*(tensor.to(device) for tensor in arguments)).cpu())
     return torch.cat(logits).numpy()
