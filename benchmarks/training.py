@@ -121,7 +121,7 @@ def encoding():
         for chunk in spool.chunks():
             encoder.encode(spool.cells.take(chunk))
 
-    theirs, ours = (seconds(way, rounds=1) for way in (with_pandas, with_clickrate))
+    theirs, ours = (seconds(way, rounds=3) for way in (with_pandas, with_clickrate))
     table("a million rows, CSV to ids", "pandas and LabelEncoder", "clickrate", "times")
     row("seconds", f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.1f}")
 

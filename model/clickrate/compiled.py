@@ -33,6 +33,12 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_FLAGS)(function))
 
 
+def read_only(array: Array) -> Array:
+    """Numba compiles a kernel again for a writable array, so those that may be mapped or borrowed always are not."""
+    array.flags.writeable = False
+    return array
+
+
 def aligned_zeros(size: int, dtype: type) -> Array:
     """Starting on a cache line, so that a small row of it is fetched in as few lines as can be."""
     spare: Array = np.zeros(size + CACHE_LINE_BYTES, dtype)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickrate.compiled import Array
+from clickrate.compiled import Array, read_only
 from clickrate.errors import CellError, DataError
 from clickrate.features.cells import Cells, Rules, as_bytes
 from clickrate.features.columns import Column, Lists, Seconds, Texts, read_columns
@@ -95,11 +95,11 @@ def _texts(values: pa.Array) -> Texts:
     binary = pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type)
     values = values.cast(pa.large_binary()) if binary else as_text(values)
     _, offsets, data = values.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset).copy()
+    bounds = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
     starts, stops = bounds[:-1], bounds[1:]
     if values.null_count:
         stops = np.where(values.is_valid().to_numpy(zero_copy_only=False), stops, starts)
-    return Texts(as_bytes(data or b""), starts, stops)
+    return Texts(as_bytes(data or b""), read_only(starts), read_only(stops))
 
 
 def _lists(values: pa.Array) -> Lists:

@@ -11,13 +11,14 @@ from typing import NamedTuple, get_args
 import numpy as np
 from numpy import uint64
 
-from clickrate.compiled import Array, Word, as_int, inlined, kernel
+from clickrate.compiled import Array, Word, as_int, inlined, kernel, read_only
 from clickrate.errors import quoted
 from clickrate.features.schema import Field, TimeFormat
 from clickrate.features.spelling import (
     bytes_fingerprint,
     integer_fingerprint,
     salted,
+    short_count,
     text_fingerprint,
     text_number,
     trim,
@@ -66,11 +67,8 @@ class Rules:
 
 
 def as_bytes(buffer: bytes | memoryview) -> Array:
-    """Always read-only, so that each kernel is compiled for one type of text."""
     data = np.frombuffer(buffer, np.uint8)
-    if data.flags.writeable:
-        data.flags.writeable = False
-    return data
+    return read_only(data) if data.flags.writeable else data
 
 
 def compacted(fields: Sequence[Field], cells: Cells) -> Cells:
@@ -152,6 +150,9 @@ def text_cell(data: Array, start: int, stop: int, column: int, rules: Array, mis
         return MISSING
     if rules[column, 0] == CATEGORY:
         return text_fingerprint(data, start, stop)
+    count = short_count(data, start, stop)
+    if count >= 0 and rules[column, 0] == NUMBER:
+        return number_cell(np.float64(count), column, rules)
     return _measure_cell(data, start, stop, column, rules, missing_words)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
-from clickrate.compiled import Array, as_int, kernel
+from clickrate.compiled import Array, as_int, kernel, prefetch
 from clickrate.errors import CellError
 from clickrate.features.cells import (
     LIST,
@@ -30,7 +30,7 @@ class Texts(NamedTuple):
     """Value i is data[starts[i]:stops[i]]; an empty one is missing."""
 
     data: Array  # from `as_bytes`
-    starts: Array  # int64
+    starts: Array  # int64, read-only
     stops: Array
 
 
@@ -54,10 +54,9 @@ _PLAIN_NUMBER = np.array([[NUMBER, 0, 0]])
 
 def read_columns(rules: Rules, columns: Sequence[Column], rows: int) -> Cells:
     """One column a field, each of `rows` values."""
-    cells = read_leniently(rules, columns, rows)
-    unreadable = cells.words == UNREADABLE
-    if unreadable.any():
-        row, index = map(int, np.argwhere(unreadable)[0])
+    cells, unreadable = _read(rules, columns, rows)
+    if unreadable:
+        row, index = map(int, np.argwhere(cells.words == UNREADABLE)[0])
         field = rules.fields[index]
         raise CellError(row, field.name, complaint(field, _value_at(columns[index], row)))
     return cells
@@ -65,6 +64,11 @@ def read_columns(rules: Rules, columns: Sequence[Column], rows: int) -> Cells:
 
 def read_leniently(rules: Rules, columns: Sequence[Column], rows: int) -> Cells:
     """Leaves UNREADABLE where `read_columns` raises."""
+    return _read(rules, columns, rows)[0]
+
+
+def _read(rules: Rules, columns: Sequence[Column], rows: int) -> tuple[Cells, int]:
+    """With the number of unreadable cells."""
     texts = [
         column.members if isinstance(column, Lists) else column
         for field, column in zip(rules.fields, columns, strict=True)
@@ -84,7 +88,8 @@ def read_leniently(rules: Rules, columns: Sequence[Column], rows: int) -> Cells:
             _read_numbers(column.astype(np.float64), index, rules.table, out)
         else:
             _read_integers(column.astype(uint64), column.dtype.kind == "i", index, rules.table, out)
-    return Cells(np.ascontiguousarray(by_field.T), heap[: int(heap[0])])
+    words = np.empty((rows, len(columns)), uint64)
+    return Cells(words, heap[: int(heap[0])]), _by_row(by_field, words)
 
 
 def _refuse_misplaced_lists(field: Field, column: Lists) -> None:
@@ -102,6 +107,19 @@ def _value_at(column: Column, row: int) -> object:
     if isinstance(column, Texts):
         return column.data[column.starts[row] : column.stops[row]].tobytes().decode(errors="replace")
     return (column.values if isinstance(column, Seconds) else column)[row].item()
+
+
+@kernel
+def _by_row(by_field: Array, words: Array) -> int:
+    """Transpose, and count the unreadable cells. Eight rows of a field are one cache line."""
+    unreadable = 0
+    for start in range(0, len(words), 8):
+        for column in range(len(by_field)):
+            prefetch(by_field, column * len(words) + min(start + 32, len(words) - 1))
+            for row in range(start, min(start + 8, len(words))):
+                words[uint64(row), column] = cell = by_field[column, uint64(row)]
+                unreadable += cell == UNREADABLE
+    return unreadable
 
 
 @kernel

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy import uint64
 
-from clickrate.compiled import Array, Word, as_int, inlined, kernel, prefetch
+from clickrate.compiled import Array, Word, as_int, inlined, kernel, prefetch, prefetch_run
 from clickrate.features.cells import MISSING, Cells
 from clickrate.features.lookup import COLUMN, KIND, LIST, slot_key
 from clickrate.features.vocabulary import empty_table, expect, find, insert
@@ -125,6 +125,8 @@ def _count(
         block_labels, block_folds = labels[start:], folds[start:]
         for slot in range(len(slots)):
             column = uint64(slots[slot, COLUMN])
+            for ahead in range(start + _BLOCK_ROWS + slot, min(start + 2 * _BLOCK_ROWS, len(rows)), len(slots)):
+                prefetch_run(words, rows[ahead] * words.shape[1], words.shape[1])
             if slots[slot, KIND] == LIST:
                 for index in range(len(block)):
                     cell = words[block[index], column]

@@ -69,7 +69,7 @@ def frame_encoder(schema: Schema, sample: Cells, options: Options) -> Encoder:
             if kind == lookup.MINMAX:
                 scaling[slot] = numbers.min(), _inverse(np.ptp(numbers))
                 continue
-            cuts = np.quantile(numbers, np.arange(BUCKETS) / BUCKETS, method="lower").astype(np.float32)
+            cuts = np.sort(numbers)[np.arange(BUCKETS) * (len(numbers) - 1) // BUCKETS].astype(np.float32)
             cuts = np.unique(cuts)[1:]  # no training row would fall below the first
             edges[slot, : len(cuts)] = cuts
             _log_scale_all(numbers)

@@ -16,6 +16,7 @@ from clickrate.features.schema import Field
 LABEL_NAMES = ("label", "click", "clicked", "clk", "is_click", "is_clicked", "isclick", "target", "y")
 _OUTCOME_NAME = re.compile("click|clk|label|target|conver|attribut|install|purchas|outcome|respon", re.IGNORECASE)
 _WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
+_MAX_SPELLINGS = 20
 _ACCEPTED = "0/1, -1/1, true/false or yes/no"
 
 
@@ -90,8 +91,10 @@ def find_label(columns: list[str], sample: Mapping[str, pa.Array], log_name: str
 
 def _binary_share(column: pa.Array) -> float:
     """The share of cells that are labels, where those are of two classes."""
+    if len(_distinct(column[:200]).dictionary) > _MAX_SPELLINGS:  # spares most columns a whole pass
+        return 0
     distinct = _distinct(column)
-    if len(distinct.dictionary) > 20:
+    if len(distinct.dictionary) > _MAX_SPELLINGS:
         return 0
     values = [label_value(text) for text in distinct.dictionary.to_pylist()]
     if set(values) - {None} not in ({0, 1}, {-1, 1}):

@@ -5,10 +5,12 @@ rows in the fused table: missing, unseen, then a row a bucket for numbers or a "
 The rows of frequent values follow those of all slots.
 """
 
+import math
+
 import numpy as np
 from numpy import float32, float64, uint64
 
-from clickrate.compiled import Array, Word, as_int, inlined, kernel
+from clickrate.compiled import Array, Word, as_int, inlined, kernel, prefetch_run
 from clickrate.features.cells import MASKED, MISSING
 from clickrate.features.spelling import salted
 from clickrate.features.vocabulary import expect, fitted_entry
@@ -22,6 +24,7 @@ _MAX_DEVIATIONS = 6.0
 _MAX_WEIGHT = 100.0  # times the field's usual weight
 _NO_KEY = uint64(0)
 _PROBES_AHEAD = 31
+_LOGS = np.array([math.log(1 + count) for count in range(1024)])  # most numbers in a click log are small counts
 
 
 @inlined
@@ -44,16 +47,52 @@ def slot_key(cell: Word, slot: int, slots: Array) -> Word:
 
 @inlined
 def log_scale(number: float) -> float:
-    return float(np.copysign(np.log(1 + min(abs(float64(number)), 1e38)), number))
+    size = min(abs(float64(number)), 1e38)
+    whole = uint64(min(size, len(_LOGS) - 1))
+    return float(np.copysign(_LOGS[whole] if whole == size else np.log(1 + size), number))
 
 
 @inlined
-def _bucket(edges: Array, slot: int, number: float) -> int:
+def _bucket(edges: Array, number: float) -> int:
     """Compared as float32, so that a float32 column and its decimal text fall alike."""
     bucket, rounded = 0, float32(number)
     for step in (16, 8, 4, 2, 1):  # a binary search without branches; the padding is NaN
-        bucket += step * (edges[uint64(slot), uint64(bucket + step - 1)] <= rounded)
+        bucket += step * (edges[uint64(bucket + step - 1)] <= rounded)
     return bucket
+
+
+@inlined
+def _fill_entries(
+    words: Array, slots: Array, slot: Word, table: Array, folds: Array, keys: Array, start: int, count: int,
+    ids: Array, values: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """What the vocabulary has for `count` rows of one slot. Gives how many were unseen, and how many missing."""
+    column, first_row, strangers, absent = uint64(slots[slot, COLUMN]), slots[slot, FIRST_ROW], 0, 0
+    for index in range(count):
+        row = uint64(start + index)
+        own_row, rate, frequency = fitted_entry(table, keys[index], as_int(folds[row]) if len(folds) else 0)
+        missing = words[row, column] == MISSING
+        strangers, absent = strangers + (own_row == 0), absent + missing
+        ids[row, slot] = own_row if own_row > 0 else first_row + (MISSING_ROW if missing else UNSEEN_ROW)
+        values[row, 0, slot], values[row, 1, slot] = frequency, rate
+    return strangers - absent, absent
+
+
+@inlined
+def _fill_numbers(
+    words: Array, slots: Array, slot: Word, edges: Array, scaling: Array, start: int, count: int,
+    ids: Array, values: Array,
+) -> None:  # fmt: skip
+    """A number's magnitude takes the place of its frequency, and its bucket that of the unseen row."""
+    column, first_row, logged = uint64(slots[slot, COLUMN]), slots[slot, FIRST_ROW], slots[slot, KIND] == NUMBER
+    for index in range(count):
+        row = uint64(start + index)
+        if words[row, column] != MISSING:
+            number = uint64(words[row, column]).view(float64)
+            if ids[row, slot] == first_row + UNSEEN_ROW:
+                ids[row, slot] = first_row + FIRST_BUCKET_ROW + _bucket(edges, number)
+            magnitude = ((log_scale(number) if logged else number) - scaling[0]) * scaling[1]
+            values[row, 0, slot] = min(max(magnitude, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
 
 
 @kernel
@@ -87,32 +126,30 @@ def look_up(
                 for index in range(1 if announced < copied else block):
                     keys[announced, index] = key = slot_key(words[uint64(start + index), column], announced, slots)
                     expect(table, key)
+            if announced - first < min(block, rows - start - block):
+                _expect_row(start + block + announced - first, words, ids, values)
             slot = announced - ahead
             if slot < first or slots[slot, KIND] == LIST:
                 continue
-            at, unseen, absent, done = uint64(slot), 0, 0, 1 if slot < copied else block
-            kind, column, first_row = slots[at, KIND], uint64(slots[at, COLUMN]), slots[at, FIRST_ROW]
-            for index in range(done):
-                row = uint64(start + index)
-                cell, offset = words[row, column], UNSEEN_ROW
-                own_row, rate, magnitude = fitted_entry(table, keys[at, index], as_int(folds[row]) if len(folds) else 0)
-                if cell == MISSING:
-                    offset, absent = MISSING_ROW, absent + 1
-                elif kind == NUMBER or kind == MINMAX:
-                    number = uint64(cell).view(float64)
-                    offset = FIRST_BUCKET_ROW + _bucket(edges, slot, number)
-                    magnitude = ((log_scale(number) if kind == NUMBER else number) - scaling[at, 0]) * scaling[at, 1]
-                    magnitude = min(max(magnitude, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
-                else:
-                    unseen += own_row == 0
-                ids[row, at] = own_row if own_row > 0 else first_row + offset
-                values[row, 0, at], values[row, 1, at] = magnitude, rate
+            at, done = uint64(slot), 1 if slot < copied else block
+            unseen, absent = _fill_entries(words, slots, at, table, folds, keys[at], start, done, ids, values)
+            if slots[at, KIND] == NUMBER or slots[at, KIND] == MINMAX:
+                unseen = 0
+                _fill_numbers(words, slots, at, edges[at], scaling[at], start, done, ids, values)
             times = rows if slot < copied else 1
             tally[at, KNOWN] += times * (done - unseen - absent)
             tally[at, UNSEEN] += times * unseen
             tally[at, ABSENT] += times * absent
     _repeat_first_row(ids, values, copied)
     return shared
+
+
+@inlined
+def _expect_row(row: int, words: Array, ids: Array, values: Array) -> None:
+    """Going by slot, the next block is read and written in no order that the CPU would foresee."""
+    prefetch_run(words, row * words.shape[1], words.shape[1])
+    prefetch_run(ids, row * ids.shape[1], ids.shape[1])
+    prefetch_run(values, 2 * row * ids.shape[1], 2 * ids.shape[1])
 
 
 @inlined

@@ -6,11 +6,12 @@ Versions store these fingerprints, so any change here is a change of the version
 import numpy as np
 from numpy import uint64
 
-from clickrate.compiled import Array, Word, inlined, kernel, load_word
+from clickrate.compiled import Array, Word, as_int, inlined, kernel, load_word
 
 # What `scan_decimal` found. "007", "+7" and "68e12345" are numbers only where a number is expected.
 NOT_A_NUMBER, DECIMAL, LOOSE_NUMBER = range(3)
 _ZERO, _ONE, _TEN = uint64(0), uint64(1), uint64(10)
+_ALL_BITS = uint64(2**64 - 1)
 _MANTISSA_FULL = uint64(10**18)  # from here on a mantissa has 19 digits, and another could overflow
 _POWERS_OF_TEN = 10.0 ** np.arange(23)  # all exact
 _LOWER_CASE = uint64(0x2020202020)
@@ -42,10 +43,26 @@ def trim(data: Array, start: int, stop: int) -> tuple[int, int]:
 
 @inlined
 def _short_word(data: Array, start: int, stop: int) -> Word:
+    """Of one to eight bytes."""
+    if start + 8 <= len(data):
+        return load_word(data, start) & (_ALL_BITS >> uint64(64 - 8 * (stop - start)))
     word = _ZERO
     for at in range(start, stop):
         word |= uint64(data[at]) << uint64(8 * (at - start))
     return word
+
+
+@inlined
+def short_count(data: Array, start: int, stop: int) -> int:
+    """The value of one to eight digits, else -1. Most numbers are such, and a loop would mispredict their length."""
+    if stop - start > 8:
+        return -1
+    digits = (_short_word(data, start, stop) ^ uint64(0x3030303030303030)) << uint64(64 - 8 * (stop - start))
+    if ((digits + uint64(0x7676767676767676)) | digits) & uint64(0x8080808080808080):
+        return -1
+    pairs = (digits * _TEN + (digits >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
+    fours = (pairs * uint64(100) + (pairs >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
+    return as_int((fours * uint64(10_000) + (fours >> uint64(32))) & uint64(0xFFFFFFFF))
 
 
 @inlined

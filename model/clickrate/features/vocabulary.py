@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from clickrate.compiled import Array, Word, aligned_zeros, as_int, inlined, kernel, prefetch
+from clickrate.compiled import Array, Word, aligned_zeros, as_int, inlined, kernel, prefetch, read_only
 
 _STEP = np.float32(2**-11)
 
@@ -73,8 +73,7 @@ def embedding_rows(table: Array) -> Array:
 def fitted_table(capacity: int, places: Array, keys: Array, rows: Array, statistics: Sequence[Array]) -> Array:
     table = empty_table(capacity, (3 + len(statistics)) // 2)
     _place(table, places, keys, rows.view(np.uint32), tuple(statistics))
-    table.flags.writeable = False  # as when mapped, so that the kernels are compiled once
-    return table
+    return read_only(table)
 
 
 @kernel

@@ -10,7 +10,7 @@ slot with every slot before it, in the order of nn/products.py.
 import numpy as np
 from numpy import uint64
 
-from clickrate.compiled import Array, as_int, inlined, kernel, prefetch
+from clickrate.compiled import Array, as_int, inlined, kernel, prefetch, read_only
 from clickrate.features.encoder import Encoded
 from clickrate.lanes import LANES, add_scaled, in_whole_vectors, load, store, transpose, zeros
 
@@ -24,8 +24,7 @@ def input_width(slots: int, width: int, earlier_slots: int, pairs: bool) -> int:
 class Embedder:
     def __init__(self, table: Array, vectors: Array, list_slots: Array, pairs: bool, dtype: type = np.float32) -> None:
         """table (rows, D); vectors (2, F, D), which multiply a slot's two values; dtype, that of the inputs."""
-        self._table, self._pairs, self._width, self._dtype = table.reshape(-1), pairs, table.shape[1], dtype
-        self._table.flags.writeable = False  # as when mapped, so that the kernel is compiled once
+        self._table, self._pairs, self._width, self._dtype = read_only(table.reshape(-1)), pairs, table.shape[1], dtype
         slots, self._padded_width = vectors.shape[1], in_whole_vectors(self._width)
         self._vectors = np.pad(
             vectors.transpose(1, 0, 2), [(0, 0), (0, 0), (0, self._padded_width - self._width)]

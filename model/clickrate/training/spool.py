@@ -39,7 +39,9 @@ class Spool:
         """About `count` rows from all over the first log."""
         if self.ends[0] <= count:
             return np.arange(self.ends[0])
-        return np.unique(np.random.default_rng(0).integers(self.ends[0], size=count))
+        rows = np.sort(np.random.default_rng(0).integers(self.ends[0], size=count))
+        distinct: Array = rows[np.diff(rows, prepend=-1) > 0]  # np.unique would hash them, at ten times the cost
+        return distinct
 
 
 def spool_logs(logs: Sequence[Log], schema: Schema, folder: Path | None, progress: Any) -> Spool:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from clickrate.compiled import Array
 from clickrate.features.encoder import Encoded
-from clickrate.nn.embedding import looked_up
+from clickrate.lanes import LANES
+from clickrate.training.fused import fastest_form
 from clickrate.versions.files import CHECKPOINT, EMBEDDINGS
 
 _MOMENTS = "table.second_moments"
@@ -50,7 +51,10 @@ def as_tensors(encoded: Encoded) -> list[Tensor]:
 def logits_of(model: nn.Module, table: Array, batches: Iterator[Encoded]) -> Array:
     """In fp32, as it will be served. The table stays in main memory."""
     device, logits = next(model.parameters()).device, [torch.empty(0)]
+    model = fastest_form(model, device).eval()
     for encoded in batches:
-        arguments = looked_up(torch.from_numpy(table), *as_tensors(encoded))
-        logits.append(model.eval()(*(tensor.to(device) for tensor in arguments)).cpu())
+        ids = encoded.table_rows()
+        rows = torch.from_numpy(table.take(np.pad(ids, (0, LANES)), 0))
+        arguments = rows, *as_tensors(encoded.renumbered(np.arange(len(ids), dtype=np.int32)))
+        logits.append(model(*(tensor.to(device) for tensor in arguments)).cpu())
     return torch.cat(logits).numpy()
