@@ -2,7 +2,6 @@
 
 import gc
 import hmac
-import re
 import sys
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
@@ -29,9 +28,7 @@ from clickrate_service.openapi import scoring_paths
 from clickrate_service.routes import UNGUARDED, check_model_name, routes
 from clickrate_service.settings import Settings
 from clickrate_service.tensors import compile_kernel
-from clickrate_service.work import Work
-
-_INFER = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+from clickrate_service.work import INFER_PATH, PREDICT_PATH, Work
 
 
 class Service(FastAPI):
@@ -61,9 +58,9 @@ class Service(FastAPI):
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Coroutine[Any, Any, None]:
         path = scope.get("path")
-        if path == "/predict":
+        if path == PREDICT_PATH:
             return self.gateway.handle(scope, receive, send, "predict", Work)
-        if path and (infer := _INFER.fullmatch(path)):
+        if path and (infer := INFER_PATH.fullmatch(path)):
             return self.gateway.handle(scope, receive, send, "infer", partial(self._inference, infer[1], infer[2]))
         if path and self.settings.token and path not in UNGUARDED:
             try:

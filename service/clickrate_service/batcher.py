@@ -16,7 +16,7 @@ from clickrate.compiled import Array
 from clickrate.errors import RequestError
 from clickrate.features.cells import Cells
 from clickrate.features.packed import ABSENT
-from clickrate.scoring.network import FOLD_FROM_ROWS, sigmoid
+from clickrate.scoring.network import sigmoid
 from clickrate.scoring.requests import Request
 from clickrate_service.counters import Counters
 from clickrate_service.lifecycle import Lifecycle
@@ -26,6 +26,7 @@ from clickrate_service.work import Work
 log = logging.getLogger(__name__)
 _TURN_ROWS = 512  # a turn ends once it has this many
 _TURN_REQUESTS = 256  # failing ones add no rows, and must end a turn too
+_RANKING_ROWS = 16  # from here on, sharing a context saves more than sharing a batch
 _LARGE_BYTES, _LARGE_ROWS = 2**20, 2048
 
 
@@ -95,8 +96,8 @@ class Batcher:
             if work.rows > _LARGE_ROWS:
                 self._set_aside(work, decoded=True)
                 break
-            # In company a ranking request would lose its fold.
-            alone = isinstance(work.decoded, Cells) or (work.decoded.context and work.rows >= FOLD_FROM_ROWS)
+            # In company a ranking request would lose its shared context.
+            alone = isinstance(work.decoded, Cells) or (work.decoded.context and work.rows >= _RANKING_ROWS)
             batches.setdefault(work if alone else work.reader, []).append(work)
             rows += work.rows
             if rows >= _TURN_ROWS:
@@ -128,7 +129,7 @@ class Batcher:
                 counters.unknown_field_requests[0] += 1
             if not work.done.done():
                 work.done.set_result(reply)
-        if batch[0].rows >= FOLD_FROM_ROWS and not batch[0].loaded.context_hint_given:
+        if batch[0].rows >= _RANKING_ROWS and not batch[0].loaded.context_hint_given:
             _hint_at_context(batch[0])
 
     def _shed(self, work: Work, now: float) -> None:
@@ -171,8 +172,6 @@ def _score(batch: list[Work]) -> _Scored:
     encoded_at = perf_counter()
     ctr = sigmoid(scorer.network.logits(encoded))
     scored_at = perf_counter()
-    if not ctr.sum() >= 0:
-        raise ArithmeticError("the network gave NaN")
     replies, start = [], 0
     for work in batch:
         replies.append(work.reply(ctr[start : start + work.rows]))
@@ -190,6 +189,10 @@ def _hint_at_context(work: Work) -> None:
     schema = work.loaded.scorer.schema
     if not isinstance(work.decoded, Request) or work.decoded.context is None:
         return
+    size = work.decoded.context.count(ABSENT)
+    if size in work.loaded.context_sizes_seen:  # comparing the names would cost a fiftieth of every request
+        return
+    work.loaded.context_sizes_seen.add(size)
     sent = [name for name, value in zip(schema.names, work.decoded.context, strict=False) if value != ABSENT]
     declared = schema.names[: schema.context_fields]
     foldable = work.loaded.scorer.manifest.training.options["product"] == "inner" and 0 < len(sent) < len(schema.names)

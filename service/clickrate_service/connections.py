@@ -1,12 +1,12 @@
-"""uvicorn's HTTP protocol, with limits on how a request may arrive, and some savings for small ones."""
+"""uvicorn's HTTP protocol, with limits on how a request may arrive."""
 
 import asyncio
 import time
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from clickrate_service.shortcuts import ShortcutProtocol
 from clickrate_service.work import encode_json
 
 TIMED_OUT = "clickrate.timed_out"  # a key of the request's scope
@@ -14,38 +14,14 @@ _LOOKS_A_TIMEOUT = 5
 _MAX_HEADER_BYTES = 2**16
 
 
-class _OneWrite:
-    """A transport that sends a reply's head together with its body. uvicorn would make two system calls and packets."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self.is_closing, self.head = transport, transport.is_closing, b""
-
-    def write(self, data: bytes) -> None:
-        if not self.head and data.startswith((b"HTTP/1.1 200", b"HTTP/1.1 503")):
-            self.head = data
-        else:
-            self._transport.write(self.head + data)
-            self.head = b""
-
-    def close(self) -> None:
-        if self.head:
-            self.write(b"")
-        self._transport.close()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-
-class TimedProtocol(HttpToolsProtocol):
+class TimedProtocol(ShortcutProtocol):
     """Each connection is looked at now and then; timers for each request would cost a tenth of a small one."""
 
-    transport: Any
     _header_bytes: int | None = None  # of a head that is arriving in pieces, after its first
     _seen: Any = None  # the latest request and its phase, at the last look
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = _OneWrite(transport)
         self.app_state["server"] = self.server_state  # /readyz asks it whether shutdown has begun
         self._timeout_seconds = self.app_state["read_timeout_seconds"]
         self._look()
@@ -63,6 +39,7 @@ class TimedProtocol(HttpToolsProtocol):
             self._decline_upgrade(data[upgrade.args[0] :])
         else:
             self._limit_headers(len(data))
+        self.start_due()
 
     def _limit_headers(self, received: int) -> None:
         if not self._in_headers:
@@ -73,10 +50,6 @@ class TimedProtocol(HttpToolsProtocol):
             self._header_bytes += received
             if self._header_bytes > _MAX_HEADER_BYTES:
                 self._refuse(b"431 Request Header Fields Too Large", "the headers are too large")
-
-    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
-        # uvicorn would also list the task, for shutdown to wait on; shutdown already waits for its connection.
-        self._task = self.loop.create_task(cycle.run_asgi(app))
 
     def _should_upgrade(self) -> bool:
         return True  # so that uvicorn starts nothing for the head that `_decline_upgrade` will feed it again
@@ -113,10 +86,9 @@ class TimedProtocol(HttpToolsProtocol):
         self.transport.close()
 
     def on_response_complete(self) -> None:
-        if self.transport.head:  # a reply to HEAD has no body to go with
-            self.transport.write(b"")
         if self.pipeline:
-            super().on_response_complete()  # starts the next
+            super().on_response_complete()  # makes the next one due
+            self.loop.call_soon(self.start_due)
         elif not self.transport.is_closing():
             self.flow.resume_reading()
 

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable
 from time import perf_counter
 
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from clickrate.errors import RequestError
 from clickrate_service.batcher import Batcher
@@ -20,14 +20,6 @@ DEADLINE_HEADER = b"x-deadline-ms"
 _INFLATED_ON_THE_LOOP = MIB // 4
 _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 405: [(b"allow", b"POST")], 503: [(b"retry-after", b"1")]}
 MakeWork = Callable[[bytes, dict[bytes, bytes]], Work]
-
-
-def messages(status: int, body: bytes, headers: Headers) -> tuple[Message, Message]:
-    headers = [*headers, (b"content-length", b"%d" % len(body))]
-    return {"type": "http.response.start", "status": status, "headers": headers}, {
-        "type": "http.response.body",
-        "body": body,
-    }
 
 
 def error_reply(error: RequestError) -> tuple[int, bytes, Headers]:
@@ -94,8 +86,9 @@ class Gateway:
             self._held -= held
         self._counters.requests[route][status][0] += 1  # before the reply, so that a scrape after it includes it
         self._counters.request_seconds[route].observe(perf_counter() - started)
-        for message in messages(status, reply, reply_headers):
-            await send(message)
+        reply_headers = [*reply_headers, (b"content-length", b"%d" % len(reply))]
+        await send({"type": "http.response.start", "status": status, "headers": reply_headers})
+        await send({"type": "http.response.body", "body": reply})
 
     def _hold(self, held: int, more: int, compressed: int = 0) -> int:
         if held + more - compressed > self._max_body:

@@ -1,6 +1,7 @@
 """A request on its way through the batcher, and the JSON protocol of /predict."""
 
 import asyncio
+import re
 from contextlib import suppress
 
 import msgspec
@@ -11,6 +12,7 @@ from clickrate.scoring.refusals import DECODE_ERRORS
 from clickrate.scoring.requests import Request, RequestReader
 from clickrate_service.routing import Loaded, Routing
 
+PREDICT_PATH, INFER_PATH = "/predict", re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 Headers = list[tuple[bytes, bytes]]
 JSON: Headers = [(b"content-type", b"application/json")]
 encode_json = msgspec.json.Encoder().encode

@@ -3,7 +3,9 @@
 import gzip
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import parse_headers
 
 import httpx
 import pytest
@@ -84,6 +86,39 @@ def test_pipelined_and_head_requests_are_answered_and_an_idle_connection_is_clos
         received = connection.makefile("rb").read()
 
     assert (received.count(b"HTTP/1.1 200"), received.count(b'"ctr"')) == (3, 2)
+
+
+def test_head_on_predict_has_no_body_and_connection_close_is_honoured(guarded):
+    closing = HEAD + b'connection: close\r\ncontent-length: 20\r\n\r\n{"impressions":[{}]}'
+
+    with connect(guarded, HEAD.replace(b"POST", b"HEAD") + b"\r\n" + closing) as connection:
+        refusal, head, body = connection.makefile("rb").read().split(b"\r\n\r\n")
+
+    assert refusal.startswith(b"HTTP/1.1 405") and head.startswith(b"HTTP/1.1 200")
+    assert b"connection: close" in head and json.loads(body)["ctr"] == guarded.ctr([{}])
+
+
+def test_a_client_that_expects_100_continue_is_asked_for_its_body(guarded):
+    with connect(guarded, HEAD + b"expect: 100-continue\r\ncontent-length: 20\r\n\r\n") as connection:
+        assert connection.recv(999).startswith(b"HTTP/1.1 100")
+        connection.sendall(b'{"impressions":[{}]}')
+        assert connection.recv(999).startswith(b"HTTP/1.1 200")
+
+
+def test_a_client_that_reads_late_gets_every_reply_whole_and_in_order(server):
+    sizes = [40_000, 1, 30_000, 2] * 4  # more than the sockets' buffers hold
+    bodies = [json.dumps({"impressions": [{}] * size}).encode() for size in sizes]
+    requests = b"".join(HEAD + b"content-length: %d\r\n\r\n%b" % (len(body), body) for body in bodies)
+
+    with connect(server, b"") as connection, ThreadPoolExecutor(1) as pool, connection.makefile("rb") as replies:
+        pool.submit(connection.sendall, requests)
+        time.sleep(0.5)
+        received = []
+        for _ in sizes:
+            assert replies.readline().startswith(b"HTTP/1.1 200")
+            received.append(len(json.loads(replies.read(int(parse_headers(replies)["content-length"])))["ctr"]))
+
+    assert received == sizes
 
 
 def test_an_offer_of_http_2_is_declined_and_the_request_is_served(guarded):

@@ -1,0 +1,60 @@
+"""What uvicorn does for any app, and the gateway can go without: it would cost a small request more than scoring."""
+
+import asyncio
+from collections.abc import Coroutine
+from functools import partial
+from typing import Any
+
+from starlette.types import Message
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from clickrate_service.work import INFER_PATH, PREDICT_PATH
+
+
+class ShortcutProtocol(HttpToolsProtocol):
+    """A scoring request runs without a task, as soon as its bytes are parsed, and is answered in one write."""
+
+    _due: Coroutine[Any, Any, None] | None = None
+
+    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
+        path = cycle.scope["path"]
+        if path == PREDICT_PATH or INFER_PATH.fullmatch(path):
+            cycle.send, cycle.body = self._send, bytes(cycle.body)  # a bytearray would copy what arrives, twice
+            self._answering, self._due = cycle, cycle.run_asgi(app)
+        else:
+            super()._start_asgi_task(cycle, app)
+
+    def start_due(self) -> None:
+        due, self._due = self._due, None
+        if due:
+            _advance(self.loop, due)
+
+    async def _send(self, message: Message) -> None:
+        """The gateway's headers hold no text of the caller's, so they need no checking. Its body comes whole."""
+        cycle = self._answering
+        if message["type"] == "http.response.start":
+            if self.flow.write_paused:
+                await self.flow.drain()
+            self._start, cycle.response_started = message, True
+            return
+        lines = [b"%b: %b\r\n" % header for header in cycle.default_headers + self._start["headers"]]
+        lines += (b"\r\n" if cycle.keep_alive else b"connection: close\r\n\r\n",)
+        lines += () if cycle.scope["method"] == "HEAD" else (message["body"],)
+        cycle.response_complete = True
+        if not self.transport.is_closing():
+            self.transport.write(STATUS_LINE[self._start["status"]] + b"".join(lines))
+            if not cycle.keep_alive:
+                self.transport.close()
+            self.on_response_complete()
+
+
+def _advance(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, None], _: object = None) -> None:
+    """Run it up to its next wait, and again when that is over."""
+    try:
+        awaited = coroutine.send(None)
+    except StopIteration:
+        return
+    if awaited is None:
+        loop.call_soon(_advance, loop, coroutine)
+    else:
+        awaited.add_done_callback(partial(_advance, loop, coroutine))
