@@ -109,14 +109,23 @@ def store_first(_: Any, array: Any, at: Any, count: Any, vector: Any) -> Any:
 
 
 @machine_operation
-def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
-    """total + scale * vector"""
+def repeated(_: Any, scalar: Any) -> Any:
+    return _vector(types.float32), lambda _, builder, __, arguments: _repeated(builder, *arguments)
+
+
+@machine_operation
+def add_product(_: Any, total: Any, left: Any, right: Any) -> Any:
+    """total + left * right"""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(_repeated(builder, arguments[1]), arguments[2], flags=["contract"])
-        return builder.fadd(arguments[0], product, flags=["contract"])
+        return builder.fadd(arguments[0], builder.fmul(*arguments[1:], flags=["contract"]), flags=["contract"])
 
-    return _vector(_vector, types.float32, _vector), generate
+    return _vector(_vector, _vector, _vector), generate
+
+
+@inlined
+def add_scaled(total: Any, scale: float, vector: Any) -> Any:
+    return add_product(total, repeated(scale), vector)
 
 
 @inlined

@@ -16,8 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clickrate.errors import RequestError
-from clickrate.features.arrow import read_table
-from clickrate.features.cells import MISSING, Rules
+from clickrate.features.arrow import as_column, read_table
+from clickrate.features.cells import MISSING, UNREADABLE, Rules
+from clickrate.features.columns import read_leniently
 from clickrate.features.schema import Field, Schema
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
@@ -91,6 +92,15 @@ def test_numbers_may_be_negative_huge_text_or_missing():
     found = from_json("numeric", "-3", "1e300", '" 4.0 "', '"1e3"', '"007"', "true", '"N/A"', '"nan"', "null", '"-inf"')
 
     assert found == [-3, 1e300, 4, 1000, 7, 1, None, None, None, -np.inf]
+
+
+@given(st.lists(st.text("0123456789/:", min_size=1, max_size=10), min_size=1, max_size=4))
+def test_short_runs_of_digits_are_their_number_and_their_neighbours_in_ascii_are_not(texts):
+    field = Field("x", "numeric")
+
+    found = read_leniently(Rules([field]), [as_column(field, pa.array(texts))], len(texts)).words[:, 0]
+
+    assert found.tolist() == [np.float64(text).view(np.uint64) if text.isdigit() else UNREADABLE for text in texts]
 
 
 @pytest.mark.parametrize("zone", ["UTC", "America/New_York"])

@@ -69,4 +69,4 @@ def _exported(folder: Path, layout: Layout, encoder: Encoder) -> Iterator[tuple[
         network = open_network(folder, layout, encoder.list_slots, runtime)
         yield f"the {runtime.backend} backend", network.logits
         if network.folded:  # also at the sizes for which serving would not choose it
-            yield f"the {runtime.backend} backend's fold", replace(network, fold_from_rows=1).logits
+            yield f"the {runtime.backend} backend's fold", replace(network, always_fold=True).logits

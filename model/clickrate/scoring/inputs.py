@@ -12,9 +12,13 @@ from numpy import uint64
 
 from clickrate.compiled import Array, as_int, inlined, kernel, prefetch, read_only
 from clickrate.features.encoder import Encoded
-from clickrate.lanes import LANES, add_scaled, in_whole_vectors, load, store, transpose, zeros
+from clickrate.lanes import LANES, add_product, add_scaled, in_whole_vectors, load, store, store_first, transpose, zeros
 
-_AT_ONCE = 8  # slots whose products are summed side by side, which hides the latency of each sum
+# The kernel takes LANES rows at a time, a row to a lane. Its scratch holds, from these offsets:
+_TILE = 0  # LANES vectors on their way through a transposition
+_RING = LANES * LANES  # the last 2 * LANES inputs, which wait there to fill a tile
+_FIELDS = 3 * LANES * LANES  # (slots, D) embeddings
+_AT_ONCE = 4  # products that are summed side by side, which hides the latency of each sum
 
 
 def input_width(slots: int, width: int, earlier_slots: int, pairs: bool) -> int:
@@ -24,14 +28,14 @@ def input_width(slots: int, width: int, earlier_slots: int, pairs: bool) -> int:
 class Embedder:
     def __init__(self, table: Array, vectors: Array, list_slots: Array, pairs: bool, dtype: type = np.float32) -> None:
         """table (rows, D); vectors (2, F, D), which multiply a slot's two values; dtype, that of the inputs."""
-        self._table, self._pairs, self._width, self._dtype = read_only(table.reshape(-1)), pairs, table.shape[1], dtype
-        slots, self._padded_width = vectors.shape[1], in_whole_vectors(self._width)
+        self._table, self._pairs, self.width, self._dtype = read_only(table.reshape(-1)), pairs, table.shape[1], dtype
+        slots, self._padded_width = vectors.shape[1], in_whole_vectors(self.width)
         self._vectors = np.pad(
-            vectors.transpose(1, 0, 2), [(0, 0), (0, 0), (0, self._padded_width - self._width)]
+            vectors.transpose(1, 0, 2), [(0, 0), (0, 0), (0, self._padded_width - self.width)]
         ).ravel()
         self.bag_columns = np.full(slots, -1)
         self.bag_columns[list_slots] = np.arange(len(list_slots))
-        self._scratch_size = in_whole_vectors(slots) * (2 * self._padded_width + in_whole_vectors(slots)) + 2 * LANES
+        self._scratch_size = _FIELDS + ((slots + _AT_ONCE) * self.width + LANES + 1) * LANES
         self._no_bags = np.empty(0, np.float32)
 
     def pool(self, encoded: Encoded) -> Array:
@@ -40,30 +44,26 @@ class Embedder:
             return self._no_bags
         pooled = np.zeros((encoded.bags.max() + 1) * self._padded_width, np.float32)
         add_weighted_rows(
-            self._table, self._width, self._padded_width, encoded.members, encoded.weights, encoded.owners, pooled
+            self._table, self.width, self._padded_width, encoded.members, encoded.weights, encoded.owners, pooled
         )
         return pooled
 
     def inputs(
-        self, encoded: Encoded, pooled: Array, rows: range, slots: range, split: int = 0, shared: bool = False
+        self, encoded: Encoded, pooled: Array, rows: range, split: int = 0, shared: bool = False, crossed: bool = True
     ) -> tuple[Array, ...]:
-        """(inputs,) of these slots; or with a `split`, (those of the slots after it, those of the slots before it).
+        """(inputs,); or with a `split`, (those of the slots after it, those of the slots before it).
 
         `shared` says that the slots before it are the same in every row, and gives one row of their inputs.
+        Without `crossed`, the products across the split are left out.
         """
-        count, context_rows = len(rows), 1 if shared else len(rows)
-        item_width = input_width(len(slots) - split, self._width, split, self._pairs)
-        context_width = input_width(split, self._width, 0, self._pairs)
-        # The last vector of a row is written past its end, and overwritten by the next row.
-        items: Array = np.empty(count * item_width + LANES, self._dtype)
-        context: Array = np.empty(context_rows * context_width + LANES, self._dtype)
+        count, width, pairs, slots = len(rows), self.width, self._pairs, len(self.bag_columns)
+        items: Array = np.empty((count, input_width(slots - split, width, split * crossed, pairs)), self._dtype)
+        context: Array = np.empty((1 if shared else count, input_width(split, width, 0, pairs)), self._dtype)
         _fill(
-            self._table, self._width, self._vectors, self.bag_columns, encoded.ids, encoded.values, encoded.bags,
-            pooled, rows.start, count, slots.start, len(slots), split, shared, self._pairs,
-            np.zeros(self._scratch_size, np.float32), context, items,
+            self._table, width, self._vectors, self.bag_columns, encoded.ids, encoded.values, encoded.bags, pooled,
+            rows.start, split, crossed, pairs, np.zeros(self._scratch_size, np.float32), context, items,
         )  # fmt: skip
-        own = items[:-LANES].reshape(count, item_width)
-        return (own, context[:-LANES].reshape(context_rows, context_width)) if split else (own,)
+        return (items, context) if split else (items,)
 
 
 @kernel
@@ -77,85 +77,78 @@ def add_weighted_rows(
             store(target, to, add_scaled(load(target, to), weights[index], load(source, rows[index] * width + lane)))
 
 
-@inlined
-def _multiply(scratch: Array, columns: int, gram: int, stride: int, width: int, first: int, stop: int) -> None:
-    """Rows first to stop of the Gram matrix, up to its diagonal, from the (D, stride) embeddings at `columns`."""
-    for slot in range(first - first % _AT_ONCE, stop, _AT_ONCE):
-        for lane in range(0, min(slot + _AT_ONCE, stop) - 1, LANES):
-            a = b = c = d = e = f = g = h = zeros()
-            for row in range(width):
-                others, own = (
-                    load(scratch, columns + row * stride + lane),
-                    scratch[uint64(columns + row * stride + slot) :],
-                )
-                a, b = add_scaled(a, own[0], others), add_scaled(b, own[1], others)
-                c, d = add_scaled(c, own[2], others), add_scaled(d, own[3], others)
-                e, f = add_scaled(e, own[4], others), add_scaled(f, own[5], others)
-                g, h = add_scaled(g, own[6], others), add_scaled(h, own[7], others)
-            for offset, products in enumerate((a, b, c, d, e, f, g, h)):
-                store(scratch, gram + (slot + offset) * stride + lane, products)
+@kernel
+def _send(scratch: Array, column: int, out: Array) -> int:
+    """A tile of the ring's inputs, from `column` on, to the first rows of `out`. Gives the next column."""
+    transpose(scratch, _RING + column % (2 * LANES) * LANES, LANES, _TILE, LANES)
+    left = out.shape[1] - column
+    for row in range(min(len(out), LANES)):
+        if left >= LANES:
+            store(out, row * out.shape[1] + column, load(scratch, _TILE + row * LANES))
+        else:
+            store_first(out, row * out.shape[1] + column, left, load(scratch, _TILE + row * LANES))
+    return column + LANES
 
 
 @inlined
-def _append(out: Array, to: int, scratch: Array, at: int, count: int) -> int:
-    lane = 0
-    while lane < count:
-        store(out, to + lane, load(scratch, at + lane))
-        lane += LANES
-    return to + count
+def _in_ring(column: int) -> int:
+    return _RING + (column & (2 * LANES - 1)) * LANES
 
 
-@inlined
-def _append_inputs(
-    out: Array,
-    to: int,
-    scratch: Array,
-    columns: int,
-    gram: int,
-    stride: int,
-    width: int,
-    first: int,
-    stop: int,
-    pairs: bool,
-) -> int:
-    for row in range(width):
-        to = _append(out, to, scratch, columns + row * stride + first, stop - first)
+@kernel
+def _write_inputs(scratch: Array, width: int, first: int, stop: int, earliest: int, pairs: bool, out: Array) -> None:
+    """Those of the slots `first` to `stop`, with their products with the slots from `earliest` on."""
+    made, sent, stride = 0, 0, width * LANES
+    for at in range(_FIELDS, _FIELDS + stride, LANES):
+        for slot in range(first, stop):
+            store(scratch, _in_ring(made), load(scratch, at + slot * stride))
+            made += 1
+            if made - sent == LANES:
+                sent = _send(scratch, sent, out)
     for slot in range(first, stop if pairs else first):
-        to = _append(out, to, scratch, gram + slot * stride, slot)
-    return to
+        for earlier in range(earliest, slot, _AT_ONCE):
+            a = b = c = d = zeros()
+            for step in range(width):
+                at = _FIELDS + step * LANES
+                own, others = load(scratch, at + slot * stride), at + earlier * stride
+                a, b = add_product(a, own, load(scratch, others)), add_product(b, own, load(scratch, others + stride))
+                c = add_product(c, own, load(scratch, others + 2 * stride))
+                d = add_product(d, own, load(scratch, others + 3 * stride))
+            for offset, product in enumerate((a, b, c, d)):  # those past the slot are overwritten
+                store(scratch, _in_ring(made + offset), product)
+            made += min(_AT_ONCE, slot - earlier)
+            if made - sent >= LANES:
+                sent = _send(scratch, sent, out)
+    if sent < made:
+        _send(scratch, sent, out)
 
 
 @kernel
 def _fill(
     table: Array, width: int, vectors: Array, bag_columns: Array, ids: Array, values: Array, bags: Array,
-    pooled: Array, first_row: int, rows: int, first_slot: int, slots: int, split: int, shared: bool, pairs: bool,
-    scratch: Array, context: Array, items: Array,
+    pooled: Array, first_row: int, split: int, crossed: bool, pairs: bool, spare: Array, context: Array, items: Array,
 ) -> None:  # fmt: skip
-    padded, stride = (width + LANES - 1) // LANES * LANES, (slots + LANES - 1) // LANES * LANES
-    embeddings = -(as_int(scratch.ctypes.data) // 4) % LANES  # on a cache line: (stride, padded), then its transpose
-    columns, gram = embeddings + stride * padded, embeddings + 2 * stride * padded
-    context_end = items_end = 0
-    for index in range(rows):
-        row, ahead = uint64(first_row + index), uint64(min(first_row + index + 2, len(ids) - 1))
-        first = split if shared and index else 0
-        for offset in range(first, slots):
-            slot = uint64(first_slot + offset)
-            prefetch(table, ids[ahead, slot] * width)
-            prefetch(table, ids[ahead, slot] * width + width - 1)
-            lane, directions = 0, 2 * (first_slot + offset) * padded
-            while lane < width:
-                field = load(table, ids[row, slot] * width + lane)
-                field = add_scaled(field, values[row, 0, slot], load(vectors, directions + lane))
-                field = add_scaled(field, values[row, 1, slot], load(vectors, directions + padded + lane))
-                if bag_columns[slot] >= 0:
-                    field = add_scaled(field, 1, load(pooled, bags[row, bag_columns[slot]] * padded + lane))
-                store(scratch, embeddings + offset * padded + lane, field)
-                lane += LANES
-        for tile in range(first - first % LANES, slots, LANES):
+    padded, slots, last_row = (width + LANES - 1) // LANES * LANES, ids.shape[1], len(ids) - 1
+    scratch = spare[-(as_int(spare.ctypes.data) // 4) % LANES :]  # from a cache line on
+    for start in range(0, len(items), LANES):
+        has_context = start < len(context)  # a shared one stays in the scratch
+        for slot in range(0 if has_context else split, slots):
+            at, bag_column = uint64(slot), bag_columns[slot]
             for lane in range(0, width, LANES):
-                transpose(scratch, embeddings + tile * padded + lane, padded, columns + lane * stride + tile, stride)
-        if pairs:
-            _multiply(scratch, columns, gram, stride, width, first, slots)
-        if first < split:
-            context_end = _append_inputs(context, context_end, scratch, columns, gram, stride, width, 0, split, pairs)
-        items_end = _append_inputs(items, items_end, scratch, columns, gram, stride, width, split, slots, pairs)
+                first = load(vectors, 2 * slot * padded + lane)
+                second = load(vectors, (2 * slot + 1) * padded + lane)
+                for index in range(min(len(items) - start, LANES)):
+                    row = uint64(first_row + start + index)
+                    ahead = ids[uint64(min(first_row + start + index + LANES, last_row)), at] * width + lane
+                    prefetch(table, ahead)
+                    prefetch(table, ahead + LANES - 1)
+                    field = add_scaled(load(table, ids[row, at] * width + lane), values[row, 0, at], first)
+                    field = add_scaled(field, values[row, 1, at], second)
+                    if bag_column >= 0:
+                        field = add_scaled(field, 1, load(pooled, bags[row, uint64(bag_column)] * padded + lane))
+                    store(scratch, _TILE + index * LANES, field)
+                # What lies past the width lands on the next slot, which comes later.
+                transpose(scratch, _TILE, LANES, _FIELDS + (slot * width + lane) * LANES, LANES)
+        if has_context:
+            _write_inputs(scratch, width, 0, split, 0, pairs, context[start:])
+        _write_inputs(scratch, width, split, slots, 0 if crossed else split, pairs, items[start:])

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from clickrate.compiled import Array
+from clickrate.compiled import Array, kernel
 from clickrate.features.encoder import Encoded
-from clickrate.scoring.inputs import Embedder
+from clickrate.scoring.inputs import Embedder, input_width
 
 Graph = Callable[..., Array]  # (items) or (items, context) -> logits; see export/graphs.py
-FOLD_FROM_ROWS = 16  # below this, making the request's own weights costs more than it saves
+_COPY_IN_PRODUCTS = 26  # measured: writing one weight of a request's own matrix takes as long as this many products
 
 
 @dataclass(frozen=True)
@@ -20,25 +21,40 @@ class Network:
     general: Graph
     folded: Graph | None
     max_rows: int  # of one run: more would fall out of the cache, and the runtime would keep the memory
-    fold_from_rows: int = FOLD_FROM_ROWS
+    always_fold: bool = False  # to check the folded graph
+
+    @cached_property
+    def _fold_from_rows(self) -> int:
+        """From here on, leaving out the context-item products saves what making a run's own weights costs."""
+        items, width = len(self.embedder.bag_columns) - self.context_slots, self.embedder.width
+        copying = _COPY_IN_PRODUCTS * input_width(items, width, 0, True)
+        return 0 if self.always_fold else width + copying // (items * self.context_slots)
 
     def logits(self, encoded: Encoded) -> Array:
-        (rows, slots), inputs, pooled = encoded.ids.shape, self.embedder.inputs, self.embedder.pool(encoded)
-        split, logits = self.context_slots, np.empty(rows, np.float32)
+        rows, split, pooled = len(encoded.ids), self.context_slots, self.embedder.pool(encoded)
         shared = 0 < split <= encoded.shared_slots
-        folded = self.folded if shared and rows >= self.fold_from_rows else None
-        context = inputs(encoded, pooled, range(1), range(split))[0] if folded else None
-        runs = -(-rows // (self.max_rows * (2 if folded else 1)))
+        runs = -(-rows // (self.max_rows * (2 if shared else 1)))  # a shared context halves a row, or better
+        folded = self.folded if shared and rows >= runs * self._fold_from_rows else None
+        graph, logits = folded or self.general, []
         for run in range(runs):
             part = range(run * rows // runs, (run + 1) * rows // runs)
-            if folded:
-                result = folded(*inputs(encoded, pooled, part, range(split, slots)), context)
-            else:
-                result = self.general(*inputs(encoded, pooled, part, range(slots), split, shared))
-            logits[part.start : part.stop] = result
-        return logits
+            logits.append(graph(*self.embedder.inputs(encoded, pooled, part, split, shared, not folded)))
+        return logits[0] if runs == 1 else np.concatenate([np.empty(0, np.float32), *logits])
 
 
 def sigmoid(logits: Array) -> Array:
-    probabilities: Array = 1 / (1 + np.exp(-np.maximum(logits, -700, dtype=np.float64)))
+    """As float64."""
+    probabilities = np.empty(len(logits))
+    if not _sigmoid(logits, probabilities):
+        raise ArithmeticError("the network gave NaN")
     return probabilities
+
+
+@kernel
+def _sigmoid(logits: Array, probabilities: Array) -> bool:
+    """NumPy's five passes would cost a small request ten times as much."""
+    total = 0.0
+    for index in range(len(logits)):
+        probabilities[index] = 1 / (1 + np.exp(-np.maximum(np.float64(logits[index]), -700.0)))
+        total += probabilities[index]
+    return total >= 0

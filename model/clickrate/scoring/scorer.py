@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from clickrate.features.cells import Cells
 from clickrate.features.encoder import Encoder
 from clickrate.features.schema import Schema
 from clickrate.options import SPELLING, Backend, Device, Precision, checked
-from clickrate.scoring.network import FOLD_FROM_ROWS, Network, sigmoid
+from clickrate.scoring.network import Network, sigmoid
 from clickrate.scoring.requests import RequestReader, request_body
 from clickrate.scoring.runtimes import Runtime, open_network
 from clickrate.versions.manifest import AGREEMENT, read_manifest
@@ -101,9 +101,11 @@ class Scorer(Model):
     def _check_samples(self) -> None:
         samples, int8 = self.manifest.samples, self.runtime.precision == "int8" and self.manifest.int8
         expected, bound = (int8.sample_logits, _INT8_AGREEMENT) if int8 else (self.manifest.sample_logits, AGREEMENT)
-        mixed, ranked = self.logits(self.read(samples)), self.logits(self.read([{}] * FOLD_FROM_ROWS, samples[0]))
-        error = max(abs(mixed - expected).max(), abs(ranked - expected[0]).max())
+        mixed, ranking = self.logits(self.read(samples)), self.encoder.encode(self.read([{}, {}], samples[0]))
+        ranked = replace(self.network, always_fold=True).logits(ranking)
+        error = abs(np.concatenate([mixed - expected, ranked - expected[0]])).max()
         if not error <= bound:
             raise VersionError(
                 f"{self.folder} does not give the scores that it was published with: a logit is off by {error:.2g}"
             )
+        sigmoid(mixed)  # compiles its kernel ahead of traffic

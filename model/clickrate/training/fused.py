@@ -66,9 +66,9 @@ class _Inputs(torch.autograd.Function):
 
     @staticmethod
     def forward(saved: Any, table: Tensor, vectors: Tensor, list_slots: Array, encoded: Encoded) -> Tensor:
-        halved, (count, fields) = torch.is_autocast_enabled("cpu"), encoded.ids.shape
+        halved = torch.is_autocast_enabled("cpu")
         embedder = Embedder(_as_array(table), _as_array(vectors), list_slots, True, np.int16 if halved else np.float32)
-        (filled,) = embedder.inputs(encoded, embedder.pool(encoded), range(count), range(fields))
+        (filled,) = embedder.inputs(encoded, embedder.pool(encoded), range(len(encoded.ids)))
         inputs = torch.from_numpy(filled).view(torch.bfloat16 if halved else torch.float32)
         saved.save_for_backward(inputs)
         saved.encoded, saved.bag_columns, saved.table_shape = encoded, embedder.bag_columns, table.shape
