@@ -1,6 +1,7 @@
 """What the benchmarks share: tables, timing, and a server on a core of its own."""
 
 import os
+import signal
 import socket
 import statistics
 import subprocess
@@ -17,6 +18,7 @@ import httpx
 CLICKRATE = [sys.executable, "-m", "clickrate_service"]
 WORK = Path(tempfile.gettempdir()) / "clickrate-benchmarks"
 SERVER_CORE, LOAD_CORE = 0, 1
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinds, so that no server outlives its benchmark
 
 
 def table(*headings):

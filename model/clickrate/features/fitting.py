@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from clickrate.compiled import Array, kernel
+from clickrate.compiled import Array, kernel, read_only
 from clickrate.features import lookup
 from clickrate.features.cells import MISSING, Cells
 from clickrate.features.counting import FOLDS, Counter, History
 from clickrate.features.encoder import Encoder
 from clickrate.features.lookup import BUCKETS, COLUMN, FIRST_BUCKET_ROW, FIRST_ROW, KIND, UNSEEN_ROW, log_scale
 from clickrate.features.schema import Schema
-from clickrate.features.vocabulary import embedding_rows, empty_table, fitted_table, insert, locate, packed_statistics
+from clickrate.features.vocabulary import embedding_rows, empty_table, fill, locate, packed_statistics
 from clickrate.lanes import LANES
 from clickrate.options import Options
 
@@ -25,6 +25,7 @@ _SLOT_KINDS = {
 _EXTRA_ROWS = {lookup.NUMBER: BUCKETS, lookup.MINMAX: BUCKETS, lookup.LIST: 1}
 # Each value starts with imagined rows at the base rate: as many as hold about this much of the rarer outcome.
 _IMAGINED_OUTCOMES = 0.7
+_VALUES_AT_ONCE = 8192  # their statistics stay in the cache
 _FREQUENCY_GAIN = 0.2  # brings log counts to about the size of the other values
 
 
@@ -93,9 +94,11 @@ def fit_vocabulary(previous: Encoder, counter: Counter, schema: Schema, options:
     seen = counter.history()
     order = _most_frequent(seen, np.array([field.max_values or options.max_values for field in fields]))
     history = History(seen.keys[order], seen.slots[order], seen.counts.take(order, 0), seen.totals)
-    keys, (shown, clicked) = history.keys, np.ascontiguousarray(history.counts.T)
+    keys = history.keys
 
-    frequent = shown >= np.array([field.min_count or options.min_count for field in fields])[history.slots]
+    frequent = (
+        history.counts[:, 0] >= np.array([field.min_count or options.min_count for field in fields])[history.slots]
+    )
     frequent |= embedding_rows(previous.table)[locate(previous.table, keys)] > 0
     fixed_rows = int(_fixed_rows(previous.slots).sum())
     rows = np.full(len(keys), -1, np.int32)
@@ -103,18 +106,15 @@ def fit_vocabulary(previous: Encoder, counter: Counter, schema: Schema, options:
     rows[by_slot[frequent[by_slot]]] = fixed_rows + np.arange(frequent.sum())
 
     base_rate = float((seen.totals[1] + 0.5) / (seen.totals[0] + 1))
-    in_folds = counter.counts.take(order, 0)
-    without_folds = [
-        _statistics(shown - own_shown, clicked - own_clicked, base_rate, FOLDS / (FOLDS - 1))
-        for own_shown, own_clicked in (in_folds[:, fold].T.astype(np.float32, order="C") for fold in range(FOLDS))
-    ]
-    capacity = 2 * len(keys) + 1
-    places = insert(empty_table(capacity, 1), keys)  # frequent values go first, and are found at the first probe
-    encoder, by_fold = (
-        replace(previous, table=fitted_table(capacity, places, keys, rows, statistics))
-        for statistics in ([_statistics(shown, clicked, base_rate, 1.0)], without_folds)
-    )
-    return Fitted(encoder, fixed_rows + int(frequent.sum()) + LANES, history, by_fold)
+    whole, by_fold = empty_table(2 * len(keys) + 1), empty_table(2 * len(keys) + 1, (3 + FOLDS) // 2)
+    for start in range(0, len(keys), _VALUES_AT_ONCE):  # frequent values go first, and are found at the first probe
+        part = slice(start, start + _VALUES_AT_ONCE)
+        counts = history.counts[part, None]
+        without_folds = counts - counter.counts.take(order[part], 0).astype(np.float32)
+        fill(whole, keys[part], rows[part], _statistics(counts, base_rate, 1.0))
+        fill(by_fold, keys[part], rows[part], _statistics(without_folds, base_rate, FOLDS / (FOLDS - 1)))
+    encoder, training_encoder = (replace(previous, table=read_only(table)) for table in (whole, by_fold))
+    return Fitted(encoder, fixed_rows + int(frequent.sum()) + LANES, history, training_encoder)
 
 
 def _by_slot(slots: Array) -> Array:
@@ -133,9 +133,10 @@ def _most_frequent(seen: History, limits: Array) -> Array:
     return order[kept]
 
 
-def _statistics(shown: Array, clicked: Array, base_rate: float, scale: float) -> Array:
+def _statistics(counts: Array, base_rate: float, scale: float) -> Array:
     """Each value's click rate, as log-odds about the base rate, and its log frequency. Both are 0 for no rows."""
-    shown, clicked, imagined = shown.clip(0), clicked.clip(0), _IMAGINED_OUTCOMES / (base_rate * (1 - base_rate))
+    shown, clicked = counts[..., 0].clip(0), counts[..., 1].clip(0)
+    imagined = _IMAGINED_OUTCOMES / (base_rate * (1 - base_rate))
     odds = (clicked / base_rate + imagined) / ((shown - clicked).clip(0) / (1 - base_rate) + imagined)
     return packed_statistics(np.log(odds), np.log(1 + shown * scale) * _FREQUENCY_GAIN)
 

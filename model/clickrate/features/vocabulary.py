@@ -3,13 +3,12 @@
 Linear probing; key 0 is a free place, and at least one place is always free.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy import uint64
 
-from clickrate.compiled import Array, Word, aligned_zeros, as_int, inlined, kernel, prefetch, read_only
+from clickrate.compiled import Array, Word, aligned_zeros, as_int, inlined, kernel, prefetch
 
 _STEP = np.float32(2**-11)
 
@@ -70,20 +69,17 @@ def embedding_rows(table: Array) -> Array:
     return table.view(np.int32)[:, 2]
 
 
-def fitted_table(capacity: int, places: Array, keys: Array, rows: Array, statistics: Sequence[Array]) -> Array:
-    table = empty_table(capacity, (3 + len(statistics)) // 2)
-    _place(table, places, keys, rows.view(np.uint32), tuple(statistics))
-    return read_only(table)
+def fill(table: Array, keys: Array, rows: Array, statistics: Array) -> None:
+    """Add fitted entries; `statistics` is (keys, 1 or folds)."""
+    _write_payloads(table.view(np.uint32), insert(table, keys), rows.view(np.uint32), statistics)
 
 
 @kernel
-def _place(table: Array, places: Array, keys: Array, rows: Array, statistics: tuple[Array, ...]) -> None:
+def _write_payloads(table: Array, places: Array, rows: Array, statistics: Array) -> None:
     for index in range(len(places)):
-        prefetch(table, table.shape[1] * places[min(index + 16, len(places) - 1)])
-        entry = table[places[index]]
-        entry[0], entry[1] = keys[index], rows[index] | uint64(statistics[0][index]) << uint64(32)
-        for word in range(2, len(entry)):
-            entry[word] = statistics[2 * word - 3][index] | uint64(statistics[2 * word - 2][index]) << uint64(32)
+        table[places[index], 2] = rows[index]
+        for fold in range(statistics.shape[1]):
+            table[places[index], 3 + fold] = statistics[index, fold]
 
 
 @inlined
@@ -98,4 +94,4 @@ def fitted_entry(table: Array, key: Word, fold: int) -> tuple[int, Any, Any]:
 def packed_statistics(rates: Array, frequencies: Array) -> Array:
     """Each in 16-bit fixed point."""
     halves = [np.rint(each / _STEP).astype(np.int16) for each in (rates.clip(-15, 15), frequencies)]
-    return np.stack(halves, 1).view(np.uint32).ravel()
+    return np.stack(halves, -1).view(np.uint32)[..., 0]
