@@ -104,7 +104,16 @@ def step():
 
 
 def encoding():
-    path, options = workload.cached_log(WORK / "1000000.csv", 1_000_000), Options(min_count=1)
+    quoted, bare = workload.cached_log(WORK / "1000000.csv", 1_000_000), WORK / "1000000-unquoted.csv"
+    bare.write_bytes(quoted.read_bytes().replace(b'"', b""))
+    table("a million rows, CSV to ids", "pandas and LabelEncoder, s", "clickrate, s", "times")
+    for name, path in (("text in quotes", quoted), ("no quotes", bare)):
+        theirs, ours = encoding_seconds(path)
+        row(name, f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.1f}")
+
+
+def encoding_seconds(path):
+    options = Options(min_count=1)
 
     def with_pandas():
         frame = pd.read_csv(path, dtype=dict.fromkeys(workload.CATEGORICAL, str))
@@ -121,9 +130,7 @@ def encoding():
         for chunk in spool.chunks():
             encoder.encode(spool.cells.take(chunk))
 
-    theirs, ours = (seconds(way, rounds=3) for way in (with_pandas, with_clickrate))
-    table("a million rows, CSV to ids", "pandas and LabelEncoder", "clickrate", "times")
-    row("seconds", f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.1f}")
+    return [seconds(way, rounds=3) for way in (with_pandas, with_clickrate)]
 
 
 def trained(log, models, *flags):
