@@ -1,7 +1,8 @@
 """Sixteen float32s at a time, for kernels whose loops are too short for the automatic vectoriser.
 
 LLVM maps a vector to whatever registers the CPU has. An index is into the flattened array, and nothing here checks a
-bound. An int16 array holds bfloat16s, which loads widen and stores round.
+bound. An int16 array holds bfloat16s, which loads widen and stores round. A store to a uint8 array rounds to a whole
+number from -128 to 127, and adds BYTE_ZERO.
 """
 
 from typing import Any
@@ -13,7 +14,9 @@ from numba.extending import models, register_model
 from clickrate.compiled import element_address, inlined, machine_operation
 
 LANES = 16
-_VECTOR, _INDICES, _HALVES = (ir.VectorType(kind, LANES) for kind in (ir.FloatType(), ir.IntType(32), ir.IntType(16)))
+BYTE_ZERO = 128
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INDICES, _HALVES, _BYTES = (ir.VectorType(ir.IntType(bits), LANES) for bits in (32, 16, 8))
 
 
 class _VectorType(types.Type):
@@ -30,7 +33,7 @@ def in_whole_vectors(count: int) -> int:
 
 
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
-    stored = _HALVES if array_type.dtype == types.int16 else _VECTOR
+    stored = {types.float32: _VECTOR, types.int16: _HALVES, types.uint8: _BYTES}[array_type.dtype]
     return builder.bitcast(element_address(context, builder, array_type, array, at), stored.as_pointer())
 
 
@@ -49,6 +52,12 @@ def _rounded(builder: Any, vector: Any, stored_type: Any) -> Any:
     """To the nearest, and ties to even."""
     if stored_type == _VECTOR:
         return vector
+    if stored_type == _BYTES:
+        for comparison, bound in ((">", _VECTOR([-128.0] * LANES)), ("<", _VECTOR([127.0] * LANES))):
+            vector = builder.select(builder.fcmp_ordered(comparison, vector, bound), vector, bound)
+        # At this size a float32 has no fraction left, and its low bits are the whole number.
+        whole = builder.fadd(vector, _VECTOR([2.0**23 + BYTE_ZERO] * LANES))
+        return builder.trunc(builder.bitcast(whole, _INDICES), _BYTES)
     bits, half = builder.bitcast(vector, _INDICES), _INDICES([16] * LANES)
     odd = builder.and_(builder.lshr(bits, half), _INDICES([1] * LANES))
     return builder.trunc(builder.lshr(builder.add(builder.add(bits, odd), _INDICES([0x7FFF] * LANES)), half), _HALVES)
@@ -56,7 +65,7 @@ def _rounded(builder: Any, vector: Any, stored_type: Any) -> Any:
 
 def _masked(builder: Any, verb: str, result: Any, before: list[Any], pointer: Any, count: Any, after: list[Any]) -> Any:
     mask = builder.icmp_signed("<", _INDICES(list(range(LANES))), _repeated(builder, count))
-    operands = [*before, pointer, ir.IntType(32)(2), mask, *after]
+    operands = [*before, pointer, ir.IntType(32)(1), mask, *after]
     name = f"llvm.masked.{verb}.v{LANES}{pointer.type.pointee.element.intrinsic_name}.p0"
     shape = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), operands)
@@ -70,7 +79,7 @@ def zeros(_: Any) -> Any:
 @machine_operation
 def load(_: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _widened(builder, builder.load(_pointer(context, builder, array, *arguments), align=2))
+        return _widened(builder, builder.load(_pointer(context, builder, array, *arguments), align=1))
 
     return _vector(array, types.intp), generate
 
@@ -91,7 +100,7 @@ def load_first(_: Any, array: Any, at: Any, count: Any) -> Any:
 def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = _pointer(context, builder, array, *arguments[:2])
-        builder.store(_rounded(builder, arguments[2], pointer.type.pointee), pointer, align=2)
+        builder.store(_rounded(builder, arguments[2], pointer.type.pointee), pointer, align=1)
 
     return types.void(array, types.intp, _vector), generate
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from clickrate.features.encoder import Encoded
 from clickrate.lanes import LANES
-from clickrate.scoring.inputs import Embedder
+from clickrate.scoring.inputs import Embedder, Form
 
 
 def plain_inputs(fields, first, stop, earliest, pairs):
@@ -36,3 +36,19 @@ def test_the_kernel_gives_embeddings_and_pair_products_at_any_shape(count, split
         np.testing.assert_allclose(
             found[1], plain_inputs(fields[: 1 if shared else None], 0, split, 0, pairs), atol=1e-4
         )
+
+
+def test_bytes_are_the_inputs_times_their_gains_rounded_and_saturated():
+    rng, none = np.random.default_rng(0), np.empty((20, 0), np.int32)
+    parts = rng.standard_normal((9 + LANES, 5), "f"), rng.standard_normal((2, 8, 5), "f"), np.empty(0, int), True
+    encoded = Encoded(rng.integers(9, size=(20, 8), dtype=np.int32), rng.random((20, 2, 8), "f"), *[none] * 4)
+
+    def inputs(embedder):
+        return np.hstack(embedder.inputs(encoded, embedder.pool(encoded), range(20), 3)[::-1])
+
+    floats = inputs(Embedder(*parts))
+    gains = rng.uniform(1, 100, floats.shape[1]).astype("f")
+    expected = np.rint(floats * gains).clip(-128, 127) + 128
+
+    assert {0, 255} <= set(expected.flat)
+    assert np.array_equal(inputs(Embedder(*parts, Form(np.uint8, gains))), expected)

@@ -1,5 +1,6 @@
 """The general graph with 8-bit matrix products, calibrated once, so that no score depends on its neighbours."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from clickrate.compiled import Array
+from clickrate.lanes import BYTE_ZERO
+from clickrate.scoring.runtimes import INPUT_GAINS
 
 # Without VNNI two uint8 x int8 products are summed in 16 bits, and weights past this would saturate there.
 _MAX_WEIGHT = 63
@@ -25,11 +28,11 @@ class _Scale:
     zero: int
 
     @classmethod
-    def of(cls, inputs: Array) -> "_Scale":
+    def of(cls, inputs: Array, signed: bool = False) -> "_Scale":
         reach = _HEADROOM * np.quantile(abs(inputs), _CLIP_QUANTILE, axis=0)
         reach = np.maximum(reach, max(float(np.median(reach)) / 8, 1e-6))  # an input that was idle here may yet fire
-        if (inputs < 0).any():
-            return cls(reach / 127, 128)
+        if signed or (inputs < 0).any():
+            return cls(reach / 127, BYTE_ZERO)
         # The weights take these steps over, and should not come to differ a hundredfold instead.
         return cls(np.sqrt(reach * reach.max()) / 255, 0)
 
@@ -38,7 +41,8 @@ class _Rewrite:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self.nodes: list[onnx.NodeProto] = []
-        self.in_bytes: set[str] = set()  # tensors that the layer before has already quantised
+        self.in_bytes: set[str] = set()  # tensors that arrive quantised, from the kernel or the layer before
+        self.scales: dict[str, _Scale] = {}
 
     def constant(self, value: Any, dtype: Any) -> str:
         self.constants[name := f"int8_constant_{len(self.constants)}"] = np.asarray(value, dtype)
@@ -66,7 +70,7 @@ class _Rewrite:
 
         With an `output_scale` the result is bytes for the next layer, and their saturation at 0 is the ReLU.
         """
-        scales = [_Scale.of(seen[gemm.input[0]]) for gemm in gemms]
+        scales = [self.scales[gemm.input[0]] for gemm in gemms]
         weights = [self.weight(gemm) * scale.steps[:, None] for gemm, scale in zip(gemms, scales, strict=True)]
         bias = (
             self.constants[gemms[0].input[2]].astype(np.float64)
@@ -94,10 +98,14 @@ class _Rewrite:
 
 
 def quantized(general: onnx.ModelProto, feeds: dict[str, Array]) -> onnx.ModelProto:
-    """`feeds` are real inputs. The last layer stays in float: quantised, it leaves few distinct scores."""
+    """`feeds` are real inputs. The last layer, whose weights come first, stays in float: bytes leave few scores."""
     graph, rewrite = general.graph, _Rewrite(general.graph)
-    gemms = [node for node in graph.node if node.op_type == "Gemm" and node.input[1] in rewrite.constants][:-1]
+    gemms = [node for node in graph.node if node.op_type == "Gemm" and node.input[1] in rewrite.constants]
     seen = _activations(general, [node.input[0] for node in gemms], feeds)
+    rewrite.scales = {name: _Scale.of(values, signed=name in feeds) for name, values in seen.items()}
+    # The kernel that makes the inputs rounds them far faster than the graph, unless a product layer needs floats.
+    takes_bytes = sum("items" in node.input for node in graph.node) == 1
+    rewrite.in_bytes = set(feeds) if takes_bytes else set()
     context = [node for node in gemms if node.input[0] == "context"]
 
     def only_reader(node: onnx.NodeProto | None) -> onnx.NodeProto | None:
@@ -114,17 +122,23 @@ def quantized(general: onnx.ModelProto, feeds: dict[str, Array]) -> onnx.ModelPr
         layer, activation = [*context, node] if node.input[0] == "items" else [node], only_reader(node)
         if activation and activation.op_type == "Relu" and only_reader(activation) in gemms:
             absorbed.append(activation)
-            rewrite.layer(layer, seen, activation.output[0], _Scale.of(seen[activation.output[0]]))
+            rewrite.layer(layer, seen, activation.output[0], rewrite.scales[activation.output[0]])
         else:
             rewrite.layer(layer, seen, node.output[0], None)
 
     used = {name for node in rewrite.nodes for name in node.input}
     initializers = [numpy_helper.from_array(array, name) for name, array in rewrite.constants.items() if name in used]
-    return helper.make_model(
+    model = helper.make_model(
         helper.make_graph(rewrite.nodes, graph.name, graph.input, graph.output, initializers),
         ir_version=general.ir_version,
         opset_imports=[*general.opset_import, helper.make_opsetid("com.microsoft", 1)],
     )
+    if takes_bytes:
+        for each in model.graph.input:
+            each.type.tensor_type.elem_type = onnx.TensorProto.UINT8
+        steps = np.concatenate([rewrite.scales[name].steps for name in ("context", "items") if name in feeds])
+        helper.set_model_props(model, {INPUT_GAINS: json.dumps((1 / steps).tolist())})
+    return model
 
 
 def _activations(model: onnx.ModelProto, names: Sequence[str], feeds: dict[str, Array]) -> dict[str, Array]:

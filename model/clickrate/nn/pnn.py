@@ -59,8 +59,8 @@ class PNN(nn.Module):
         """(B, H) -> (B,)"""
         hidden = self.hidden(first)
         with torch.autocast(first.device.type, enabled=False):  # eight bits of mantissa are too few for a logit
-            logits: Tensor = self.output(hidden.float()).flatten()
-        return logits
+            # As one row of results, not one column: ONNX Runtime would pad the column to sixteen.
+            return torch.addmm(self.output.bias, self.output.weight, hidden.float().T).flatten()
 
     def from_fields(self, fields: Tensor) -> Tensor:
         fields = self.dropout(fields)

@@ -7,12 +7,26 @@ For a run of n slots a row of inputs is their embeddings, transposed to (D, n), 
 slot with every slot before it, in the order of nn/products.py.
 """
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy import uint64
 
 from clickrate.compiled import Array, as_int, inlined, kernel, prefetch, read_only
 from clickrate.features.encoder import Encoded
-from clickrate.lanes import LANES, add_product, add_scaled, in_whole_vectors, load, store, store_first, transpose, zeros
+from clickrate.lanes import (
+    LANES,
+    add_product,
+    add_scaled,
+    in_whole_vectors,
+    load,
+    repeated,
+    store,
+    store_first,
+    transpose,
+    zeros,
+)
 
 # The kernel takes LANES rows at a time, a row to a lane. Its scratch holds, from these offsets:
 _TILE = 0  # LANES vectors on their way through a transposition
@@ -25,10 +39,21 @@ def input_width(slots: int, width: int, earlier_slots: int, pairs: bool) -> int:
     return slots * width + pairs * (slots * earlier_slots + slots * (slots - 1) // 2)
 
 
+class Form(NamedTuple):
+    """How inputs are stored: as float32, or as lanes.py stores them in int16 or uint8."""
+
+    dtype: type
+    gains: Sequence[float] = ()  # for uint8: what each is multiplied by first; the context's, then the items'
+
+
+FLOATS = Form(np.float32)
+
+
 class Embedder:
-    def __init__(self, table: Array, vectors: Array, list_slots: Array, pairs: bool, dtype: type = np.float32) -> None:
-        """table (rows, D); vectors (2, F, D), which multiply a slot's two values; dtype, that of the inputs."""
-        self._table, self._pairs, self.width, self._dtype = read_only(table.reshape(-1)), pairs, table.shape[1], dtype
+    def __init__(self, table: Array, vectors: Array, list_slots: Array, pairs: bool, form: Form = FLOATS) -> None:
+        """table (rows, D); vectors (2, F, D), which multiply a slot's two values."""
+        self._table, self._pairs, self.width = read_only(table.reshape(-1)), pairs, table.shape[1]
+        self._dtype, self._gains = np.dtype(form.dtype), np.array([*form.gains, *[0] * LANES], np.float32)
         slots, self._padded_width = vectors.shape[1], in_whole_vectors(self.width)
         self._vectors = np.pad(
             vectors.transpose(1, 0, 2), [(0, 0), (0, 0), (0, self._padded_width - self.width)]
@@ -61,7 +86,8 @@ class Embedder:
         context: Array = np.empty((1 if shared else count, input_width(split, width, 0, pairs)), self._dtype)
         _fill(
             self._table, width, self._vectors, self.bag_columns, encoded.ids, encoded.values, encoded.bags, pooled,
-            rows.start, split, crossed, pairs, np.zeros(self._scratch_size, np.float32), context, items,
+            rows.start, split, crossed, pairs, np.zeros(self._scratch_size, np.float32), self._dtype.itemsize,
+            self._gains, context.view(np.uint8), items.view(np.uint8),
         )  # fmt: skip
         return (items, context) if split else (items,)
 
@@ -77,16 +103,27 @@ def add_weighted_rows(
             store(target, to, add_scaled(load(target, to), weights[index], load(source, rows[index] * width + lane)))
 
 
-@kernel
-def _send(scratch: Array, column: int, out: Array) -> int:
-    """A tile of the ring's inputs, from `column` on, to the first rows of `out`. Gives the next column."""
-    transpose(scratch, _RING + column % (2 * LANES) * LANES, LANES, _TILE, LANES)
+@inlined
+def _store_tile(scratch: Array, column: int, gain: Any, out: Array) -> None:
     left = out.shape[1] - column
     for row in range(min(len(out), LANES)):
+        inputs = add_product(zeros(), gain, load(scratch, _TILE + row * LANES))
         if left >= LANES:
-            store(out, row * out.shape[1] + column, load(scratch, _TILE + row * LANES))
+            store(out, row * out.shape[1] + column, inputs)
         else:
-            store_first(out, row * out.shape[1] + column, left, load(scratch, _TILE + row * LANES))
+            store_first(out, row * out.shape[1] + column, left, inputs)
+
+
+@kernel
+def _send(scratch: Array, column: int, size: int, gains: Array, out: Array) -> int:
+    """A tile of the ring's inputs, from `column` on, to the first rows of `out`. Gives the next column."""
+    transpose(scratch, _in_ring(column), LANES, _TILE, LANES)
+    if size == 1:
+        _store_tile(scratch, column, load(gains, column), out)
+    elif size == 2:
+        _store_tile(scratch, column, repeated(1), out.view(np.int16))
+    else:
+        _store_tile(scratch, column, repeated(1), out.view(np.float32))
     return column + LANES
 
 
@@ -96,7 +133,9 @@ def _in_ring(column: int) -> int:
 
 
 @kernel
-def _write_inputs(scratch: Array, width: int, first: int, stop: int, earliest: int, pairs: bool, out: Array) -> None:
+def _write_inputs(
+    scratch: Array, width: int, first: int, stop: int, earliest: int, pairs: bool, size: int, gains: Array, out: Array
+) -> None:
     """Those of the slots `first` to `stop`, with their products with the slots from `earliest` on."""
     made, sent, stride = 0, 0, width * LANES
     for at in range(_FIELDS, _FIELDS + stride, LANES):
@@ -104,7 +143,7 @@ def _write_inputs(scratch: Array, width: int, first: int, stop: int, earliest: i
             store(scratch, _in_ring(made), load(scratch, at + slot * stride))
             made += 1
             if made - sent == LANES:
-                sent = _send(scratch, sent, out)
+                sent = _send(scratch, sent, size, gains, out)
     for slot in range(first, stop if pairs else first):
         for earlier in range(earliest, slot, _AT_ONCE):
             a = b = c = d = zeros()
@@ -118,16 +157,18 @@ def _write_inputs(scratch: Array, width: int, first: int, stop: int, earliest: i
                 store(scratch, _in_ring(made + offset), product)
             made += min(_AT_ONCE, slot - earlier)
             if made - sent >= LANES:
-                sent = _send(scratch, sent, out)
+                sent = _send(scratch, sent, size, gains, out)
     if sent < made:
-        _send(scratch, sent, out)
+        _send(scratch, sent, size, gains, out)
 
 
 @kernel
 def _fill(
     table: Array, width: int, vectors: Array, bag_columns: Array, ids: Array, values: Array, bags: Array,
-    pooled: Array, first_row: int, split: int, crossed: bool, pairs: bool, spare: Array, context: Array, items: Array,
+    pooled: Array, first_row: int, split: int, crossed: bool, pairs: bool, spare: Array, size: int, gains: Array,
+    context: Array, items: Array,
 ) -> None:  # fmt: skip
+    """The outputs come as bytes, `size` to an input, so that one compiled kernel serves every form."""
     padded, slots, last_row = (width + LANES - 1) // LANES * LANES, ids.shape[1], len(ids) - 1
     scratch = spare[-(as_int(spare.ctypes.data) // 4) % LANES :]  # from a cache line on
     for start in range(0, len(items), LANES):
@@ -150,5 +191,6 @@ def _fill(
                 # What lies past the width lands on the next slot, which comes later.
                 transpose(scratch, _TILE, LANES, _FIELDS + (slot * width + lane) * LANES, LANES)
         if has_context:
-            _write_inputs(scratch, width, 0, split, 0, pairs, context[start:])
-        _write_inputs(scratch, width, split, slots, 0 if crossed else split, pairs, items[start:])
+            _write_inputs(scratch, width, 0, split, 0, pairs, size, gains, context[start:])
+        item_gains = gains[context.shape[1] if size == 1 else 0 :]
+        _write_inputs(scratch, width, split, slots, 0 if crossed else split, pairs, size, item_gains, items[start:])

@@ -1,5 +1,6 @@
 """Open a version's graphs in ONNX Runtime or TorchScript, on the device that was asked for and no other."""
 
+import json
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,13 @@ from clickrate.compiled import Array
 from clickrate.errors import OptionError, VersionError, needs_train_extra
 from clickrate.hardware import count_gpus
 from clickrate.options import Backend, Device, Precision
-from clickrate.scoring.inputs import Embedder
+from clickrate.scoring.inputs import FLOATS, Embedder, Form
 from clickrate.scoring.network import Graph, Network
 from clickrate.versions import files
 from clickrate.versions.manifest import Layout
 
 CPU_ROWS, GPU_ROWS = 128, 4096
+INPUT_GAINS = "input_gains"  # in the metadata of a graph that takes its inputs as bytes
 _CUDA = "CUDAExecutionProvider"
 
 
@@ -50,18 +52,21 @@ class Runtime:
 
 def open_network(folder: Path, layout: Layout, list_slots: Array, runtime: Runtime) -> Network:
     """`runtime` is settled."""
-    embedder = Embedder(
-        files.map_array(folder / files.EMBEDDINGS), np.load(folder / files.VECTORS), list_slots, layout.pairs
-    )
+    form = FLOATS
     if runtime.backend == "torchscript":
         general, folded = _torchscript_graphs(folder, runtime)
     elif runtime.precision == "int8":
         if not (folder / files.INT8_GRAPH).exists():
             raise VersionError(f"{folder} has no int8 graph; train with --int8")
-        general, folded = _onnx_graph(folder / files.INT8_GRAPH, runtime), None
+        session = onnx_session(folder / files.INT8_GRAPH, runtime)
+        general, folded = _onnx_graph(session), None
+        if gains := session.get_modelmeta().custom_metadata_map.get(INPUT_GAINS):
+            form = Form(np.uint8, json.loads(gains))
     else:
-        general = _onnx_graph(folder / files.GENERAL_GRAPH, runtime)
-        folded = _onnx_graph(folder / files.FOLDED_GRAPH, runtime) if layout.context_slots else None
+        general = _onnx_graph(onnx_session(folder / files.GENERAL_GRAPH, runtime))
+        folded = _onnx_graph(onnx_session(folder / files.FOLDED_GRAPH, runtime)) if layout.context_slots else None
+    table, vectors = files.map_array(folder / files.EMBEDDINGS), np.load(folder / files.VECTORS)
+    embedder = Embedder(table, vectors, list_slots, layout.pairs, form)
     return Network(embedder, layout.context_slots, general, folded, GPU_ROWS if runtime.device == "cuda" else CPU_ROWS)
 
 
@@ -80,8 +85,8 @@ def onnx_session(path: Path, runtime: Runtime) -> Any:
     return session
 
 
-def _onnx_graph(path: Path, runtime: Runtime) -> Graph:
-    run, outputs = onnx_session(path, runtime).run, ["logit"]
+def _onnx_graph(session: Any) -> Graph:
+    run, outputs = session.run, ["logit"]
 
     def graph(items: Array, context: Array | None = None) -> Array:
         logits: Array = run(outputs, {"items": items} if context is None else {"items": items, "context": context})[0]

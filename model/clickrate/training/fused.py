@@ -15,7 +15,7 @@ from clickrate.features.encoder import Encoded
 from clickrate.lanes import LANES, add_scaled, in_whole_vectors, load, load_first, store, transpose, zeros
 from clickrate.nn.embedding import looked_up
 from clickrate.nn.pnn import PNN
-from clickrate.scoring.inputs import Embedder, add_weighted_rows
+from clickrate.scoring.inputs import FLOATS, Embedder, Form, add_weighted_rows
 
 
 def fastest_form(model: nn.Module, device: torch.device) -> nn.Module:
@@ -67,7 +67,9 @@ class _Inputs(torch.autograd.Function):
     @staticmethod
     def forward(saved: Any, table: Tensor, vectors: Tensor, list_slots: Array, encoded: Encoded) -> Tensor:
         halved = torch.is_autocast_enabled("cpu")
-        embedder = Embedder(_as_array(table), _as_array(vectors), list_slots, True, np.int16 if halved else np.float32)
+        embedder = Embedder(
+            _as_array(table), _as_array(vectors), list_slots, True, Form(np.int16) if halved else FLOATS
+        )
         (filled,) = embedder.inputs(encoded, embedder.pool(encoded), range(len(encoded.ids)))
         inputs = torch.from_numpy(filled).view(torch.bfloat16 if halved else torch.float32)
         saved.save_for_backward(inputs)
