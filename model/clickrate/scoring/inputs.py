@@ -107,6 +107,7 @@ def add_weighted_rows(
 def _store_tile(scratch: Array, column: int, gain: Any, out: Array) -> None:
     left = out.shape[1] - column
     for row in range(min(len(out), LANES)):
+        prefetch(out, row * out.shape[1] + column + 4 * LANES)  # too many streams for the CPU to follow by itself
         inputs = add_product(zeros(), gain, load(scratch, _TILE + row * LANES))
         if left >= LANES:
             store(out, row * out.shape[1] + column, inputs)
