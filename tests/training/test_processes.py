@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from clickrate import Scorer
+from clickrate.training.pipeline import Job
 from clickrate.versions.store import Store
 from support import CLICKRATE, agree, eventually, free_port, mixed_log, train, write
 
@@ -33,6 +34,18 @@ def test_a_killed_run_resumes_to_the_same_model(cli, log_file, tmp_path):
     assert Scorer(tmp_path / "killed").manifest.sample_logits == Scorer(tmp_path / "whole").manifest.sample_logits
     assert sorted(path.name for path in tmp_path.iterdir()) == ["killed", "whole"]  # no scratch file is left
     assert not list(tmp_path.glob("killed/.checkpoint-*"))
+
+
+def test_a_checkpoint_whose_values_had_other_rows_is_not_resumed(cli, log_file, tmp_path, monkeypatch):
+    command = "train", log_file, "--out", tmp_path, *FLAGS, "--epochs", 1, "--checkpoint-seconds", 1e-6
+    monkeypatch.setattr(Job, "forget_checkpoint", lambda _: None)
+    cli(*command)
+
+    same = cli(*command)
+    monkeypatch.setattr("clickrate.features.fitting._by_slot", lambda slots: np.argsort(-slots, kind="stable"))
+    reordered = cli(*command)
+
+    assert "Resuming" in same.out and "Validation at" in reordered.out and "Resuming" not in reordered.out
 
 
 def test_a_run_killed_while_publishing_leaves_models_servable_and_prune_tidies_up(own_models, new_rows):

@@ -1,5 +1,6 @@
 """Fit an encoder to training rows: bucket edges and scaling from a sample, the vocabulary from counts."""
 
+import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,6 +36,12 @@ class Fitted:
     table_rows: int  # of embeddings. The last LANES are spare: serving reads whole vectors from any row on
     history: History
     by_fold: Encoder  # for training: its statistics each leave one fold out
+
+    def digest(self) -> str:
+        """Of which value has which row."""
+        table = self.encoder.table
+        owners = embedding_rows(table) > 0
+        return hashlib.sha256(table[owners, 0].tobytes() + embedding_rows(table)[owners].tobytes()).hexdigest()
 
 
 def _fixed_rows(slots: Array) -> Array:

@@ -11,19 +11,21 @@ from clickrate.versions.atomic import replacing
 
 
 class Checkpoint:
-    """Its file is named for the run's inputs and options, so only the same run finds it."""
+    """Its file is named for the run's inputs and options, so only the same run finds it.
 
-    def __init__(self, path: Path | None, interval_seconds: float, machine: Machine) -> None:
+    Another release may give the same values other rows, so it also holds the digest of its `vocabulary`.
+    """
+
+    def __init__(self, path: Path | None, vocabulary: str, interval_seconds: float, machine: Machine) -> None:
         self.path, self._interval_seconds, self._machine = path, interval_seconds, machine
-        self._last = time.monotonic()
+        self._vocabulary, self._last = vocabulary, time.monotonic()
 
     def load(self) -> dict[str, Any] | None:
-        found = self.path is not None and self.path.exists()
-        if not all(self._machine.agreed(found)):  # all processes resume, or none
-            return None
-        assert self.path
-        state: dict[str, Any] = torch.load(self.path, "cpu", weights_only=True, mmap=True)
-        return state
+        state: dict[str, Any] = {}
+        if self.path and self.path.exists():
+            state = torch.load(self.path, "cpu", weights_only=True, mmap=True)
+        usable = self._machine.agreed(state.get("vocabulary") == self._vocabulary)
+        return state if all(usable) else None  # all processes resume, or none
 
     @property
     def due(self) -> bool:
@@ -33,5 +35,5 @@ class Checkpoint:
         assert self.path
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self.path) as staged, staged.open("wb") as file:
-            torch.save(state, file)
+            torch.save(state | {"vocabulary": self._vocabulary}, file)
         self._last = time.monotonic()

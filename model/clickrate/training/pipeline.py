@@ -76,7 +76,8 @@ class Job:
             f"Training on {split.training_rows:,} rows with {run.fitted.table_rows:,} embeddings; "
             f"validating on {len(split.held_out):,} rows ({split.described})."
         )
-        progress = run.fit(Checkpoint(self.checkpoint_path, options.checkpoint_seconds, machine), console)
+        checkpoint = Checkpoint(self.checkpoint_path, run.fitted.digest(), options.checkpoint_seconds, machine)
+        progress = run.fit(checkpoint, console)
 
         weights, tally = progress.best, run.fitted.encoder.new_tally()
         logits = run.held_out_logits(weights, tally)
