@@ -100,11 +100,11 @@ def test_a_later_format_asks_for_an_upgrade(own_models):
         Scorer(folder)
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_every_released_format_still_scores_and_can_be_continued(number, tmp_path, new_rows):
+@pytest.mark.parametrize("name", [*(f"format-{number}" for number in range(1, FORMAT + 1)), "format-1-byte-inputs"])
+def test_every_released_format_still_scores_and_can_be_continued(name, tmp_path, new_rows):
     from support import train
 
-    fixture = ROOT / f"tests/fixtures/format-{number}"
+    fixture = ROOT / "tests/fixtures" / name
     expected = json.loads((fixture / "expected.json").read_text())
     models = shutil.copytree(fixture / "models", tmp_path / "models")
 
