@@ -186,18 +186,16 @@ def _fail(work: Work, error: Exception) -> None:
 
 
 def _hint_at_context(work: Work) -> None:
-    schema = work.loaded.scorer.schema
     if not isinstance(work.decoded, Request) or work.decoded.context is None:
         return
-    size = work.decoded.context.count(ABSENT)
-    if size in work.loaded.context_sizes_seen:  # comparing the names would cost a fiftieth of every request
+    scorer = work.loaded.scorer
+    values, declared = work.decoded.context[: len(scorer.schema.fields)], work.loaded.context_fields
+    count = len(values) - values.count(ABSENT)
+    if count in (0, len(values)) or (count == declared and ABSENT not in values[:declared]):
         return
-    work.loaded.context_sizes_seen.add(size)
-    sent = [name for name, value in zip(schema.names, work.decoded.context, strict=False) if value != ABSENT]
-    declared = schema.names[: schema.context_fields]
-    foldable = work.loaded.scorer.manifest.training.options["product"] == "inner" and 0 < len(sent) < len(schema.names)
-    if foldable and sent != declared:
-        work.loaded.context_hint_given = True
+    work.loaded.context_hint_given = True
+    if scorer.manifest.training.options["product"] == "inner":
+        sent = [name for name, value in zip(scorer.schema.names, values, strict=True) if value != ABSENT]
         log.info(
             "this version does not fold the context that requests carry; retrain with this flag to speed them up",
             extra=fields(version=work.loaded.version, flag=f"--context {','.join(sent)}"),

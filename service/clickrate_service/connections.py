@@ -17,7 +17,7 @@ _MAX_HEADER_BYTES = 2**16
 class TimedProtocol(ShortcutProtocol):
     """Each connection is looked at now and then; timers for each request would cost a tenth of a small one."""
 
-    _header_bytes: int | None = None  # of a head that is arriving in pieces, after its first
+    _slow_head: Any = None  # the scope of the last request whose head arrived in pieces
     _seen: Any = None  # the latest request and its phase, at the last look
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -42,10 +42,11 @@ class TimedProtocol(ShortcutProtocol):
         self.start_due()
 
     def _limit_headers(self, received: int) -> None:
+        """Counts from a head's second piece on: the first may also hold earlier requests."""
         if not self._in_headers:
-            self._header_bytes = None
-        elif self._header_bytes is None:
-            self._header_bytes = 0
+            return
+        if self._slow_head is not self.scope:
+            self._slow_head, self._header_bytes = self.scope, 0
         else:
             self._header_bytes += received
             if self._header_bytes > _MAX_HEADER_BYTES:

@@ -15,7 +15,7 @@ class Loaded:
     def __init__(self, scorer: Scorer, topic: str, counters: VersionCounters) -> None:
         self.scorer, self.version, self.topic, self.counters = scorer, scorer.version, topic, counters
         self.reply_start = b'{"model_version":%s,"ctr":' % msgspec.json.encode(self.version)
-        self.context_hint_given, self.context_sizes_seen = False, set[int]()
+        self.context_fields, self.context_hint_given = scorer.schema.context_fields, False
 
 
 @dataclass(frozen=True)

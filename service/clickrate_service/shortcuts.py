@@ -40,7 +40,8 @@ class ShortcutProtocol(HttpToolsProtocol):
         lines = [b"%b: %b\r\n" % header for header in cycle.default_headers + self._start["headers"]]
         lines += (b"\r\n" if cycle.keep_alive else b"connection: close\r\n\r\n",)
         lines += () if cycle.scope["method"] == "HEAD" else (message["body"],)
-        cycle.response_complete = True
+        cycle.response_complete, cycle.body = True, b""
+        del cycle.send  # it would tie a closed connection into a cycle that only the garbage collector frees
         if not self.transport.is_closing():
             self.transport.write(STATUS_LINE[self._start["status"]] + b"".join(lines))
             if not cycle.keep_alive:

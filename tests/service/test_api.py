@@ -47,6 +47,20 @@ def test_a_body_of_many_megabytes_scores_alike_and_its_faults_keep_their_place(s
     assert agree(server.ctr(ITEMS[:100] * 400, context=CONTEXT), server.ctr(ITEMS[:100], context=CONTEXT) * 400)
     for fault in ({"price": "cheap"}, {"prise": 1}):
         assert server.predict([*many, fault]).json()["error"].startswith("impressions[20000]")
+    assert server.predict(many, context={"prise": 1}).json()["error"].startswith('context: unknown field "prise"')
+    assert 'did you mean "context"' in server.predict(many, contxt={}).json()["error"]
+
+
+def test_one_impression_or_context_past_two_megabytes_is_refused(server):
+    large, largest = {"ad_id": "x" * (2**21 - 20)}, {"ad_id": "x" * 2**21}
+
+    refusals = server.predict([{}, largest, {}]), server.predict([{}], context=largest)
+
+    assert [(reply.status_code, reply.json()["error"]) for reply in refusals] == [
+        (413, "impressions[1] is larger than 2 MiB"),
+        (413, "context is larger than 2 MiB"),
+    ]
+    assert agree(server.ctr([{}, large, large, ROWS[0]]), server.ctr([{}, *[{"ad_id": "x"}] * 2, ROWS[0]]))
 
 
 def test_the_impressions_own_value_counts_even_if_it_is_null(server):

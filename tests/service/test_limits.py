@@ -130,6 +130,32 @@ def test_an_offer_of_http_2_is_declined_and_the_request_is_served(guarded):
         )
 
 
+def test_pipelined_heads_that_are_split_between_reads_do_not_add_up_to_the_header_limit(server):
+    request = HEAD + b'content-length: 20\r\n\r\n{"impressions":[{}]}'
+    rotated, answered = request[30:] + request[:30], 0
+
+    with connect(server, request[:30]) as connection, connection.makefile("rb") as replies:
+        for _ in range(12):
+            connection.sendall(rotated * 100)
+            for _ in range(100):
+                answered += replies.readline().startswith(b"HTTP/1.1 200")
+                replies.read(int(parse_headers(replies)["content-length"]))
+
+    assert answered == 1200
+
+
+def test_refused_bodies_are_not_kept_after_their_connections_close(guarded):
+    def refuse(times):
+        for _ in range(times):
+            with connect(guarded, b"PUT /predict HTTP/1.1\r\ncontent-length: 60000\r\n\r\n" + bytes(60_000)) as each:
+                assert each.recv(999).startswith(b"HTTP/1.1 401")
+        return guarded.metric("resident_memory_bytes")
+
+    before = refuse(20)
+
+    assert 0 < refuse(400) < before + 10 * 2**20
+
+
 def test_endless_headers_are_cut_off(server):
     with connect(server, HEAD) as connection, pytest.raises(ConnectionError):
         for _ in range(1000):

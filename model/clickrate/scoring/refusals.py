@@ -61,6 +61,12 @@ def refusal(
     return RequestError(f"{path}: {problem}" if path else f"{problem}; {_SHAPE}")
 
 
+def counted_from(first_row: int, error: RequestError) -> RequestError:
+    """The refusal of a piece of a request, as that of the whole."""
+    message = re.sub(r"^impressions\[(\d+)\]", lambda found: f"impressions[{int(found[1]) + first_row}]", str(error))
+    return RequestError(message, error.status)
+
+
 def _not_finite(body: bytes) -> RequestError | None:
     """Python's json.dumps writes NaN and Infinity, which JSON does not have."""
     if len(body) > _SMALL_BYTES or not (b"NaN" in body or b"Infinity" in body):

@@ -3,8 +3,8 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,7 +23,7 @@ from clickrate.scoring.limits import (
     too_many_impressions,
     worth_scanning,
 )
-from clickrate.scoring.refusals import DECODE_ERRORS, refusal
+from clickrate.scoring.refusals import DECODE_ERRORS, counted_from, refusal
 
 _SCALAR: Any = int | float | str | bool | None
 _SKIPPED: Any = _SCALAR
@@ -63,6 +63,7 @@ class RequestReader:
     ) -> None:
         self.schema, self.rules = schema, Rules(schema.fields)
         self.allow_unknown, self.max_impressions = allow_unknown, max_impressions
+        self._guarded = max_impressions < sys.maxsize  # the limits guard a server, not a caller's own process
         self.names = list(dict.fromkeys([*schema.names, *schema.unused, *also_accepted]))
         self.columns = {name: column for column, name in enumerate(self.names)}
         self._aliases = {name: f"\ufdd0{index}" for index, name in enumerate(self.names) if _NEEDS_ESCAPES.search(name)}
@@ -91,32 +92,39 @@ class RequestReader:
         ).decode
 
     def parse(self, body: bytes) -> Request:
-        guarded = self.max_impressions < sys.maxsize  # the limits guard a server, not a caller's own process
-        if guarded and len(body) > ALWAYS_SAFE_BYTES and worth_scanning(body, self.max_impressions):
+        if self._guarded and len(body) > ALWAYS_SAFE_BYTES and worth_scanning(body, self.max_impressions):
             check_shape(body, self.max_impressions)
-        if len(body) > _WHOLE_BYTES:
-            with suppress(*DECODE_ERRORS):  # decoding it whole then names the fault
-                return self._parse_in_pieces(body)
-        try:
-            return self._parse_whole(body)
-        except DECODE_ERRORS as error:
-            if guarded:
-                check_shape(body, self.max_impressions)
-            raise refusal(error, body, self.schema, self.names, self._aliases) from None
+        return self._parse_in_pieces(body) if len(body) > _WHOLE_BYTES else self._parse_whole(body)
 
-    def _parse_whole(self, body: bytes) -> Request:
-        decoded, had_unknown_fields = self._decode(self._aliased(body) if self._aliases else body)
+    def _refusal(self, error: Exception, body: bytes, first_row: int = 0) -> RequestError:
+        if self._guarded:
+            check_shape(body, self.max_impressions)
+        return counted_from(first_row, refusal(error, body, self.schema, self.names, self._aliases))
+
+    def _parse_whole(self, body: bytes, first_row: int = 0) -> Request:
+        try:
+            decoded, had_unknown_fields = self._decode(self._aliased(body) if self._aliases else body)
+        except DECODE_ERRORS as error:
+            raise self._refusal(error, body, first_row) from None
         context = decoded.context and astuple(decoded.context)
         return self.pack(context, list(map(astuple, decoded.impressions)), had_unknown_fields)
 
     def _parse_in_pieces(self, body: bytes) -> Request:
         """Keeps the objects few and in the cache, and lets other threads run between the pieces."""
-        outline = msgspec.json.decode(body, type=_Outline)
-        rows, step = outline.impressions, 1 + len(outline.impressions) * _PIECE_BYTES // len(body)
+        try:
+            outline = msgspec.json.decode(body, type=_Outline)
+        except DECODE_ERRORS as error:
+            raise self._refusal(error, body) from None
+        rows = outline.impressions
+        sizes = np.fromiter(map(len, rows), np.int64, len(rows))
+        if self._guarded and max(sizes.max(initial=0), len(outline.context)) > _WHOLE_BYTES:
+            where = "context" if len(outline.context) > _WHOLE_BYTES else f"impressions[{sizes.argmax()}]"
+            raise RequestError(f"{where} is larger than {_WHOLE_BYTES >> 20} MiB", 413)
+        starts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // _PIECE_BYTES, prepend=-1)).tolist()
         head = self._parse_whole(b'{"context":%b,"impressions":[]}' % outline.context)
         pieces = [
-            self._parse_whole(b'{"impressions":[%b]}' % b",".join(rows[start : start + step]))
-            for start in range(0, len(rows), step)
+            self._parse_whole(b'{"impressions":[%b]}' % b",".join(rows[start:stop]), start)
+            for start, stop in pairwise([*starts, len(rows)])
         ]
         packed = joined(head.packed, [piece.packed for piece in pieces], len(rows))
         return Request(packed, len(rows), head.context, any(piece.had_unknown_fields for piece in (head, *pieces)))
