@@ -8,7 +8,10 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -73,99 +76,96 @@ def as_tensors(rows):
     return Client.request(body, b"/v2/models/ctr/infer", b"inference-header-content-length: %d\r\n" % length)
 
 
-def times(call, rows, prepare, sizes=SIZES):
-    """The median time of a call for each size, over different rows."""
-    cells = []
+class Way(NamedTuple):
+    call: Callable
+    rows: pa.Table
+    prepare: Callable  # a slice of the rows, to the call's argument
+    core: int = SERVER_CORE
+
+
+def median_seconds(way, inputs):
+    os.sched_setaffinity(0, {way.core})
+    measured = []
+    for each in [inputs[0], *inputs]:
+        started = time.perf_counter()
+        way.call(each)
+        measured.append(time.perf_counter() - started)
+    os.sched_setaffinity(0, {SERVER_CORE})
+    return statistics.median(measured[1:])
+
+
+def time_in_turn(heading, ways, sizes):
+    """Each way once a round, so that a noisy moment hits them all."""
+    cells = {name: [] for name in ways}
     for size in sizes:
-        parts = [rows.slice(start, size) for start in range(0, len(rows) - size + 1, size)][
-            : max(20_000 // (size + 100), 1)
-        ]
-        inputs, measured = list(map(prepare, parts)), []
-        for each in [inputs[0], *inputs * max(3 // len(inputs), 1)]:
-            started = time.perf_counter()
-            call(each)
-            measured.append(time.perf_counter() - started)
-        cells.append(f"{1000 * statistics.median(measured[1:]):.3g}" if len(parts[0]) == size else "-")
-    return cells
+        starts = range(0, size * max(20_000 // (size + 100), 1), size)
+        inputs = {name: [way.prepare(way.rows.slice(start, size)) for start in starts] for name, way in ways.items()}
+        rounds = [[median_seconds(way, inputs[name]) for name, way in ways.items()] for _ in range(5)]
+        for name, median in zip(ways, np.median(rounds, 0), strict=True):
+            cells[name].append(f"{1000 * median:.3g}")
+    table(heading, *(f"{size:,}" for size in sizes))
+    for name, own in cells.items():
+        row(name, *own)
 
 
-def over_http(name, models, rows, ways, *flags, sizes=SIZES):
-    with served(models, *flags) as (_, port), Client(port) as client:
-        os.sched_setaffinity(0, {LOAD_CORE})
-        for way, prepare in ways.items():
-            row(f"{name}{way}", *times(client.send, rows, prepare, sizes))
-        os.sched_setaffinity(0, {SERVER_CORE})
+def over_http(servers, models, rows, *flags):
+    _, port = servers.enter_context(served(models, "--keep-alive-seconds", 3600, *flags))
+    return Way(servers.enter_context(Client(port)).send, rows, as_json, LOAD_CORE)
+
+
+def real_criteo(folder):
+    """(models, rows)"""
+    if not (WORK / "criteo").exists():
+        flags = "--min-count", 1, "--epochs", 1, "--no-verbose"
+        clickrate("train", folder / "train.csv.gz", "--out", WORK / "criteo", *flags)
+    text = pyarrow.csv.ConvertOptions(
+        strings_can_be_null=True, column_types=dict.fromkeys(workload.CATEGORICAL, pa.string())
+    )
+    rows = pyarrow.csv.read_csv(folder / "test.csv.gz", convert_options=text).drop_columns("label")
+    return WORK / "criteo", pa.concat_tables([rows] * -(-max(SIZES) // len(rows)))
+
+
+def with_lists():
+    """(models, rows)"""
+    minutes = np.datetime64("2026-01-01T00:00:00") + 60 * np.arange(50_000)
+    histories = [[f"a{each}" for each in ids] for ids in np.random.default_rng(0).integers(5000, size=(50_000, 20))]
+    ads = ad_log(50_000)[0].append_column("when", pa.array(np.datetime_as_string(minutes)))
+    ads = ads.append_column("history", pa.array(histories))
+    if not (WORK / "lists").exists():
+        write_tables(WORK / "lists.parquet", [ads])
+        clickrate("train", WORK / "lists.parquet", "--out", WORK / "lists", "--epochs", 1, "--no-verbose")
+    return WORK / "lists", ads
 
 
 def calls(criteo):
     models, rows = criteo_shaped("inner"), unseen_rows()
-    table("ms a call, by rows", *(f"{size:,}" for size in SIZES))
-    ways = {
-        "`/predict`": as_json,
-        "`/predict`, 26 fields as context": lambda part: as_json(part, CONTEXT),
-        "binary tensors": as_tensors,
-    }
-    over_http("", models, rows, ways)
-    over_http("`/predict`, TorchScript", models, rows, {"": as_json}, "--backend", "torchscript")
-    over_http(
-        "`/predict`, integer ids",
-        criteo_shaped("integers", integer_ids=True),
-        unseen_rows(integer_ids=True),
-        {"": as_json},
-    )
-    if criteo:
-        if not (WORK / "criteo").exists():
-            clickrate(
-                "train",
-                criteo / "train.csv.gz",
-                "--out",
-                WORK / "criteo",
-                "--min-count",
-                1,
-                "--epochs",
-                1,
-                "--no-verbose",
-            )
-        text = pyarrow.csv.ConvertOptions(
-            strings_can_be_null=True, column_types=dict.fromkeys(workload.CATEGORICAL, pa.string())
-        )
-        real = pa.concat_tables(
-            [pyarrow.csv.read_csv(criteo / "test.csv.gz", convert_options=text).drop_columns("label")] * 4
-        )
-        over_http("`/predict`, real Criteo rows", WORK / "criteo", real, {"": as_json})
-    ads = ad_log(50_000)[0]
-    ads = ads.append_column(
-        "when", pa.array(np.datetime_as_string(np.datetime64("2026-01-01T00:00:00") + 60 * np.arange(50_000)))
-    )
-    ads = ads.append_column(
-        "history",
-        pa.array([[f"a{each}" for each in ids] for ids in np.random.default_rng(0).integers(5000, size=(50_000, 20))]),
-    )
-    if not (WORK / "lists").exists():
-        write_tables(WORK / "lists.parquet", [ads])
-        clickrate("train", WORK / "lists.parquet", "--out", WORK / "lists", "--epochs", 1, "--no-verbose")
-    over_http("`/predict`, 10 fields with a timestamp and a list of 20", WORK / "lists", ads, {"": as_json})
-
-    scorer, estimator = (
-        Scorer(models),
-        PNNClassifier(epochs=1, threads=1).fit(workload.arrow_log(np.random.default_rng(0), 50_000)),
-    )
-    row("`Scorer`, dicts", *times(scorer.predict, rows, pa.Table.to_pylist))
-    row("`Scorer`, Arrow", *times(scorer.predict, rows, lambda part: part))
-    row("`Scorer`, pandas", *times(scorer.predict, rows, pa.Table.to_pandas))
-    row("`predict_proba`, pandas", *times(estimator.predict_proba, rows, pa.Table.to_pandas))
+    others = {"integer ids": (criteo_shaped("integers", integer_ids=True), unseen_rows(integer_ids=True))}
+    others |= {"real Criteo rows": real_criteo(criteo)} if criteo else {}
+    others["10 fields with a timestamp and a list of 20"] = with_lists()
+    scorer = Scorer(models)
+    estimator = PNNClassifier(epochs=1, threads=1).fit(workload.arrow_log(np.random.default_rng(0), 50_000))
+    with ExitStack() as servers:
+        plain = over_http(servers, models, rows)
+        ways = {
+            "`/predict`": plain,
+            "`/predict`, 26 fields as context": plain._replace(prepare=lambda part: as_json(part, CONTEXT)),
+            "binary tensors": plain._replace(prepare=as_tensors),
+            "`/predict`, TorchScript": over_http(servers, models, rows, "--backend", "torchscript"),
+            **{f"`/predict`, {name}": over_http(servers, *pair) for name, pair in others.items()},
+            "`Scorer`, dicts": Way(scorer.predict, rows, pa.Table.to_pylist),
+            "`Scorer`, Arrow": Way(scorer.predict, rows, lambda part: part),
+            "`Scorer`, pandas": Way(scorer.predict, rows, pa.Table.to_pandas),
+            "`predict_proba`, pandas": Way(estimator.predict_proba, rows, pa.Table.to_pandas),
+        }
+        time_in_turn("ms a call, by rows", ways, SIZES)
 
 
 def layers(_):
-    table("`/predict`, ms a call, by rows", *(f"{size:,}" for size in SIZES[:-1]))
-    for product in ("none", "outer", "inner+outer", "factorized", "kernel", "pin"):
-        over_http(
-            product,
-            criteo_shaped(product, "--product", product, rows=10_000),
-            unseen_rows(),
-            {"": as_json},
-            sizes=SIZES[:-1],
-        )
+    products = "none", "outer", "inner+outer", "factorized", "kernel", "pin"
+    models, rows = {name: criteo_shaped(name, "--product", name, rows=10_000) for name in products}, unseen_rows()
+    with ExitStack() as servers:
+        ways = {name: over_http(servers, folder, rows) for name, folder in models.items()}
+        time_in_turn("`/predict`, ms a call, by rows", ways, SIZES[:-1])
 
 
 def files(_):
