@@ -30,7 +30,8 @@ _SKIPPED: Any = _SCALAR
 for _ in range(3):
     _SKIPPED = _SCALAR | list[_SKIPPED] | dict[str, _SKIPPED]
 _NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')  # msgspec has no struct field for such a name
-_FEW_ROWS_BYTES, _PIECE_BYTES, _WHOLE_BYTES = 2**11, 2**17, 2**21
+_FEW_ROWS_BYTES, _PIECE_BYTES, _MAX_ROW_BYTES = 2**11, 2**17, 2**21
+_WHOLE_BYTES = 3 * 2**18  # past this, Python maps and unmaps memory for the objects of every request
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -97,8 +98,11 @@ class RequestReader:
         return self._parse_in_pieces(body) if len(body) > _WHOLE_BYTES else self._parse_whole(body)
 
     def _refusal(self, error: Exception, body: bytes, first_row: int = 0) -> RequestError:
-        if self._guarded:
-            check_shape(body, self.max_impressions)
+        try:
+            if self._guarded:
+                check_shape(body, self.max_impressions)
+        except RequestError as past_a_limit:
+            return counted_from(first_row, past_a_limit)
         return counted_from(first_row, refusal(error, body, self.schema, self.names, self._aliases))
 
     def _parse_whole(self, body: bytes, first_row: int = 0) -> Request:
@@ -117,9 +121,9 @@ class RequestReader:
             raise self._refusal(error, body) from None
         rows = outline.impressions
         sizes = np.fromiter(map(len, rows), np.int64, len(rows))
-        if self._guarded and max(sizes.max(initial=0), len(outline.context)) > _WHOLE_BYTES:
-            where = "context" if len(outline.context) > _WHOLE_BYTES else f"impressions[{sizes.argmax()}]"
-            raise RequestError(f"{where} is larger than {_WHOLE_BYTES >> 20} MiB", 413)
+        if self._guarded and max(sizes.max(initial=0), len(outline.context)) > _MAX_ROW_BYTES:
+            where = "context" if len(outline.context) > _MAX_ROW_BYTES else f"impressions[{sizes.argmax()}]"
+            raise RequestError(f"{where} is larger than {_MAX_ROW_BYTES >> 20} MiB", 413)
         starts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // _PIECE_BYTES, prepend=-1)).tolist()
         head = self._parse_whole(b'{"context":%b,"impressions":[]}' % outline.context)
         pieces = [
