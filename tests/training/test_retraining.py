@@ -153,3 +153,11 @@ def test_a_sampled_ledger_vouches_for_unsampled_rows_only_when_it_sees_no_overla
 
     assert ledger.surely_unseen(new).all()
     assert not overlapping[:1000].any() and 50 < overlapping[1000:].sum() < 150
+
+
+def test_an_empty_context_clears_the_inherited_one(cli, own_models, new_rows):
+    assert Scorer(own_models).schema.context_fields == 4
+
+    cli("train", new_rows, "--out", own_models, "--context", "", "--epochs", 1)
+
+    assert Scorer(own_models / Store(own_models).names()[-1]).schema.context_fields == 0

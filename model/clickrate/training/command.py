@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,12 @@ def train_into(
     parent = Parent.load(Store(continue_from).live_folder()) if continue_from else None
     earlier = parent.manifest if parent else None if fresh else _live_manifest(models)
     options = training_options({**(earlier.training.options if earlier else {}), **given})
+    inherited = earlier.fields if earlier else None
+    if inherited and "context" in given:  # even an empty one replaces it
+        inherited = replace(inherited, fields=tuple(replace(field, context=False) for field in inherited.fields))
     with training_machine(options) as machine:
         log = Log.open(data, options, Expected.of(earlier.fields) if earlier else Expected(options.named_columns()))
-        job = Job(log, options, earlier.fields if earlier else None, parent)
+        job = Job(log, options, inherited, parent)
         valid_log = Log.open(valid, options, Expected.of(job.schema)) if valid else None
         if earlier and options.verbose and machine.rank == 0:
             print(f"Taking the schema and options of {earlier.version}, where flags do not say otherwise.")
