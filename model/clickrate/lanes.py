@@ -9,9 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import models, register_model
+from numba.extending import models, register_jitable, register_model
 
-from clickrate.compiled import element_address, inlined, machine_operation
+from clickrate.compiled import Array, element_address, inlined, machine_operation
 
 LANES = 16
 BYTE_ZERO = 128
@@ -27,8 +27,9 @@ _vector = _VectorType("float32x16")
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
+@register_jitable  # type: ignore[untyped-decorator]
 def in_whole_vectors(count: int) -> int:
-    """Rounded up to a multiple of LANES."""
+    """Rounded up to a multiple of LANES. Kernels may call it too."""
     return -(-count // LANES) * LANES
 
 
@@ -135,6 +136,11 @@ def add_product(_: Any, total: Any, left: Any, right: Any) -> Any:
 @inlined
 def add_scaled(total: Any, scale: float, vector: Any) -> Any:
     return add_product(total, repeated(scale), vector)
+
+
+@inlined
+def add_to(array: Array, at: int, scale: float, vector: Any) -> None:
+    store(array, at, add_scaled(load(array, at), scale, vector))
 
 
 @inlined

@@ -130,7 +130,7 @@ def _by_slot(slots: Array) -> Array:
 
 def _most_frequent(seen: History, limits: Array) -> Array:
     """The values that fit each slot's limit, the most frequent first."""
-    # Positive floats order as their bits do, and sorting words is ten times as fast as a stable argsort.
+    # Positive floats order as their bits do, and sorting words is faster than a stable argsort.
     ranked = (~seen.counts[:, 0].view(np.uint32)).astype(np.uint64) << 32 | np.arange(len(seen.keys), dtype=np.uint64)
     order = np.sort(ranked).astype(np.uint32).astype(np.intp)
     slots = seen.slots[order]

@@ -128,7 +128,7 @@ class DelimitedFile(TextSource):
                 for _ in range(self.header.lines):
                     text.readline()
                 while chunk := text.read(2**18) + text.readline(_MAX_LINE_BYTES):
-                    # One character is found thirty times as fast as two.
+                    # Python finds one character far faster than two.
                     padded = self.header.quoting and " " in chunk and ' "' in chunk
                     pipe.write((padding.sub("", chunk) if padded else chunk).encode())
 

@@ -19,6 +19,7 @@ from clickrate.lanes import (
     LANES,
     add_product,
     add_scaled,
+    add_to,
     in_whole_vectors,
     load,
     repeated,
@@ -99,8 +100,8 @@ def add_weighted_rows(
     for index in range(len(rows)):
         prefetch(source, rows[min(index + 8, len(rows) - 1)] * width)
         for lane in range(0, width, LANES):
-            to = target_rows[index] * target_width + lane
-            store(target, to, add_scaled(load(target, to), weights[index], load(source, rows[index] * width + lane)))
+            vector = load(source, rows[index] * width + lane)
+            add_to(target, target_rows[index] * target_width + lane, weights[index], vector)
 
 
 @inlined
@@ -170,8 +171,9 @@ def _fill(
     context: Array, items: Array,
 ) -> None:  # fmt: skip
     """The outputs come as bytes, `size` to an input, so that one compiled kernel serves every form."""
-    padded, slots, last_row = (width + LANES - 1) // LANES * LANES, ids.shape[1], len(ids) - 1
+    padded, slots, last_row = in_whole_vectors(width), ids.shape[1], len(ids) - 1
     scratch = spare[-(as_int(spare.ctypes.data) // 4) % LANES :]  # from a cache line on
+    item_gains = gains[context.shape[1] if size == 1 else 0 :]
     for start in range(0, len(items), LANES):
         has_context = start < len(context)  # a shared one stays in the scratch
         for slot in range(0 if has_context else split, slots):
@@ -193,5 +195,4 @@ def _fill(
                 transpose(scratch, _TILE, LANES, _FIELDS + (slot * width + lane) * LANES, LANES)
         if has_context:
             _write_inputs(scratch, width, 0, split, 0, pairs, size, gains, context[start:])
-        item_gains = gains[context.shape[1] if size == 1 else 0 :]
         _write_inputs(scratch, width, split, slots, 0 if crossed else split, pairs, size, item_gains, items[start:])

@@ -52,7 +52,7 @@ def sigmoid(logits: Array) -> Array:
 
 @kernel
 def _sigmoid(logits: Array, probabilities: Array) -> bool:
-    """NumPy's five passes would cost a small request ten times as much."""
+    """One call, where NumPy would make five: their fixed cost is most of a small request's."""
     total = 0.0
     for index in range(len(logits)):
         probabilities[index] = 1 / (1 + np.exp(-np.maximum(np.float64(logits[index]), -700.0)))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from clickrate.compiled import Array, inlined, kernel, prefetch, prefetch_run
 from clickrate.features.encoder import Encoded
-from clickrate.lanes import LANES, add_scaled, in_whole_vectors, load, load_first, store, transpose, zeros
+from clickrate.lanes import LANES, add_scaled, add_to, in_whole_vectors, load, load_first, store, transpose, zeros
 from clickrate.nn.embedding import looked_up
 from clickrate.nn.pnn import PNN
 from clickrate.scoring.inputs import FLOATS, Embedder, Form, add_weighted_rows
@@ -121,13 +121,7 @@ def _pass_on(scratch: Array, pairs: int, embeddings: int, sums: int, fields: int
             total = add_scaled(add_scaled(total, w, first), x, second)
             store(scratch, sums + earlier * padded, add_scaled(add_scaled(total, y, third), z, fourth))
         for offset, total in enumerate((a, b, c, d)):
-            to = sums + (later + offset) * padded
-            store(scratch, to, add_scaled(total, 1, load(scratch, to)))
-
-
-@inlined
-def _add(target: Array, at: int, scale: float, vector: Any) -> None:
-    store(target, at, add_scaled(load(target, at), scale, vector))
+            add_to(scratch, sums + (later + offset) * padded, 1, total)
 
 
 @kernel
@@ -137,7 +131,7 @@ def _backward(
 ) -> None:  # fmt: skip
     """Lanes past the width hold 0 throughout, so adding a vector to a row of the table leaves the next row alone."""
     fields = ids.shape[1]
-    padded, stride = (width + LANES - 1) // LANES * LANES, (fields + LANES - 1) // LANES * LANES
+    padded, stride = in_whole_vectors(width), in_whole_vectors(fields)
     embeddings, sums, pairs = stride * padded, 2 * stride * padded, 3 * stride * padded
     for row in range(len(ids)):
         gradient, pair = gradients[row], width * fields
@@ -155,8 +149,8 @@ def _backward(
             _pass_on(scratch, pairs, embeddings + lane, sums + lane, fields, stride, padded)
             for field in range(fields):
                 total = load(scratch, sums + field * padded + lane)
-                _add(of_table, ids[row, field] * width + lane, 1, total)
-                _add(of_vectors, field * padded + lane, values[row, 0, field], total)
-                _add(of_vectors, (fields + field) * padded + lane, values[row, 1, field], total)
+                add_to(of_table, ids[row, field] * width + lane, 1, total)
+                add_to(of_vectors, field * padded + lane, values[row, 0, field], total)
+                add_to(of_vectors, (fields + field) * padded + lane, values[row, 1, field], total)
                 if bag_columns[field] >= 0:
-                    _add(of_bags, bags[row, bag_columns[field]] * padded + lane, 1, total)
+                    add_to(of_bags, bags[row, bag_columns[field]] * padded + lane, 1, total)

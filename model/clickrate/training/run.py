@@ -100,7 +100,7 @@ class Run:
         sample = self.spool.spread(_LEVELLING_ROWS)
         sample = sample[self.split.roles[sample] == TRAIN]
         logits = self._logits(weights, sample, None, counted=True)
-        return shift_to_mean(logits, self._true_weights(sample), 1 / (1 + math.exp(-self.base_logit)))
+        return shift_to_mean(logits, self._true_weights(sample), sigmoid(np.array([self.base_logit])).item())
 
     def held_out_logits(self, weights: Weights, tally: Array | None = None, counted: bool = False) -> Array:
         return self._logits(weights, self.split.held_out, tally, counted)

@@ -40,7 +40,7 @@ class Spool:
         if self.ends[0] <= count:
             return np.arange(self.ends[0])
         rows = np.sort(np.random.default_rng(0).integers(self.ends[0], size=count))
-        distinct: Array = rows[np.diff(rows, prepend=-1) > 0]  # np.unique would hash them, at ten times the cost
+        distinct: Array = rows[np.diff(rows, prepend=-1) > 0]  # np.unique would hash them, which is slower
         return distinct
 
 
