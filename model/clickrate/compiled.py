@@ -67,12 +67,20 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
+@machine_operation
+def _elements_a_line(_: Any, array: Any) -> Any:
+    """A constant, where `array.itemsize` would be read and divided by at each call."""
+    return types.intp(array), lambda context, *_: context.get_constant(
+        types.intp, 8 * CACHE_LINE_BYTES // array.dtype.bitwidth
+    )
+
+
 @inlined
 def prefetch_run(array: Array, start: int, count: int) -> None:
     at, last = start, start + count - 1
     while at < last:
         prefetch(array, at)
-        at += CACHE_LINE_BYTES // array.itemsize
+        at += _elements_a_line(array)
     prefetch(array, last)
 
 

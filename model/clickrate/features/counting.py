@@ -8,8 +8,8 @@ from numpy import uint64
 
 from clickrate.compiled import Array, Word, as_int, inlined, kernel, prefetch, prefetch_run
 from clickrate.features.cells import MISSING, Cells
-from clickrate.features.lookup import COLUMN, KIND, LIST, slot_key
-from clickrate.features.vocabulary import empty_table, expect, find, insert
+from clickrate.features.lookup import COLUMN, KIND, LIST, announce_keys, slot_key
+from clickrate.features.vocabulary import empty_table, find, insert
 from clickrate.versions.files import COUNTS
 
 FOLDS = 5
@@ -56,7 +56,7 @@ class Counter:
     def add(self, cells: Cells, rows: Array, labels: Array, folds: Array) -> None:
         """Count these rows of the cells, which have these labels and folds."""
         self._totals += len(labels), labels.sum()
-        list_columns, scratch = self.slots[self.slots[:, KIND] == LIST, COLUMN], np.empty(_BLOCK_ROWS, uint64)
+        list_columns, scratch = self.slots[self.slots[:, KIND] == LIST, COLUMN], np.empty(2 * _BLOCK_ROWS, uint64)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
             offsets = cells.words[rows[part, None], list_columns]
@@ -122,7 +122,7 @@ def _count(
     """Three passes over a field's block, each of which announces what the next will read. Gives the new size."""
     for start in range(0, len(rows), _BLOCK_ROWS):
         block = rows[start : start + _BLOCK_ROWS]
-        block_labels, block_folds = labels[start:], folds[start:]
+        block_labels, block_folds, cells = labels[start:], folds[start:], scratch[_BLOCK_ROWS:][: len(block)]
         for slot in range(len(slots)):
             column = uint64(slots[slot, COLUMN])
             for ahead in range(start + _BLOCK_ROWS + slot, min(start + 2 * _BLOCK_ROWS, len(rows)), len(slots)):
@@ -137,8 +137,8 @@ def _count(
                             _add(counts, value, block_labels[index], block_folds[index])
                 continue
             for index in range(len(block)):
-                scratch[index] = key = slot_key(words[uint64(block[index]), column], slot, slots)
-                expect(table, key)
+                cells[index] = words[uint64(block[index]), column]
+            announce_keys(cells, slot, slots, table, scratch)
             for index in range(len(block)):
                 if scratch[index] != 0:
                     value, size = _number(scratch[index], slot, table, size, keys, value_slots)

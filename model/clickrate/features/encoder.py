@@ -9,10 +9,9 @@ import numpy as np
 
 from clickrate.compiled import Array
 from clickrate.features.cells import MISSING, Cells
-from clickrate.features.lookup import KIND, LIST, look_up, look_up_lists
+from clickrate.features.lookup import BLOCK_ROWS, KIND, LIST, look_up, look_up_lists
 from clickrate.versions.files import ENCODER, VOCABULARY, map_array
 
-_BLOCK_ROWS = 32
 _NO_FOLDS = np.empty(0, np.uint8)
 _NO_INTEGERS, _NO_WEIGHTS = np.empty(0, np.int32), np.empty(0, np.float32)
 
@@ -61,8 +60,8 @@ class Encoder:
         rows, slots = len(cells.words), self.slots
         tally = self.new_tally() if tally is None else tally
         ids, values = np.empty((rows, len(slots)), np.int32), np.empty((rows, 2, len(slots)), np.float32)
-        keys = np.empty((len(slots), _BLOCK_ROWS), np.uint64)
-        shared = look_up(cells.words, slots, self.edges, self.scaling, self.table, folds, keys, ids, values, tally)
+        scratch = np.empty((len(slots) + 1, 2, BLOCK_ROWS), np.uint64)
+        shared = look_up(cells.words, slots, self.edges, self.scaling, self.table, folds, scratch, ids, values, tally)
         if not len(self.list_slots):
             return Encoded(ids, values, np.empty((rows, 0), np.int32), _NO_INTEGERS, _NO_WEIGHTS, _NO_INTEGERS, shared)
 

@@ -13,13 +13,14 @@ from numpy import float32, float64, uint64
 from clickrate.compiled import Array, Word, as_int, inlined, kernel, prefetch_run
 from clickrate.features.cells import MASKED, MISSING
 from clickrate.features.spelling import salted
-from clickrate.features.vocabulary import expect, fitted_entry
+from clickrate.features.vocabulary import expect, fitted_payload, unpacked
 
 CATEGORY, HASHED, NUMBER, MINMAX, HOUR, WEEKDAY, LIST = range(7)
 COLUMN, KIND, FIRST_ROW, HASH_BUCKETS = range(4)  # the columns of `slots`
 MISSING_ROW, UNSEEN_ROW, FIRST_BUCKET_ROW = range(3)  # after a slot's first row
 KNOWN, UNSEEN, ABSENT = range(3)  # the columns of `tally`
 BUCKETS = 32
+BLOCK_ROWS = 64
 _MAX_DEVIATIONS = 6.0
 _MAX_WEIGHT = 100.0  # times the field's usual weight
 _NO_KEY = uint64(0)
@@ -28,21 +29,39 @@ _LOGS = np.array([math.log(1 + count) for count in range(1024)])  # most numbers
 
 
 @inlined
-def slot_key(cell: Word, slot: int, slots: Array) -> Word:
-    """The vocabulary's key for a cell or list member, or 0 where it cannot have one."""
-    kind = slots[slot, KIND]
-    if cell == MISSING or cell == MASKED or kind == MINMAX:
-        return _NO_KEY
+def _key(cell: Word, slot: int, kind: int, hash_buckets: int) -> Word:
+    keyless = (cell == MISSING) | (cell == MASKED) | (kind == MINMAX)
     if kind == NUMBER:
         number = uint64(cell).view(float64)
-        if number != np.floor(number):  # only a whole number may be an id
-            return _NO_KEY
+        keyless |= number != np.floor(number)  # only a whole number may be an id
     elif kind == HASHED:
-        cell %= uint64(slots[slot, HASH_BUCKETS])
-    elif kind == HOUR or kind == WEEKDAY:
+        cell %= uint64(hash_buckets)
+    elif (kind == HOUR or kind == WEEKDAY) and not keyless:
         hours = as_int(uint64(cell).view(float64)) // 3600
         cell = uint64(hours % 24 if kind == HOUR else (hours // 24 + 3) % 7)
-    return salted(cell, slot) | uint64(1)
+    return _NO_KEY if keyless else salted(cell, slot) | uint64(1)
+
+
+@inlined
+def slot_key(cell: Word, slot: int, slots: Array) -> Word:
+    """The vocabulary's key for a cell or list member, or 0 where it cannot have one."""
+    return _key(cell, slot, slots[slot, KIND], slots[slot, HASH_BUCKETS])
+
+
+@inlined
+def announce_keys(cells: Array, slot: int, slots: Array, table: Array, keys: Array) -> None:
+    """Each cell's `slot_key`, soon to be found in the table. The usual kinds have loops of their own, which vectorise."""
+    if slots[slot, KIND] == CATEGORY:
+        for index in range(len(cells)):
+            keys[index] = _key(cells[index], slot, CATEGORY, 0)
+    elif slots[slot, KIND] == NUMBER:
+        for index in range(len(cells)):
+            keys[index] = _key(cells[index], slot, NUMBER, 0)
+    else:
+        for index in range(len(cells)):
+            keys[index] = slot_key(cells[index], slot, slots)
+    for index in range(len(cells)):
+        expect(table, keys[index])
 
 
 @inlined
@@ -63,36 +82,33 @@ def _bucket(edges: Array, number: float) -> int:
 
 @inlined
 def _fill_entries(
-    words: Array, slots: Array, slot: Word, table: Array, folds: Array, keys: Array, start: int, count: int,
-    ids: Array, values: Array,
-) -> tuple[int, int]:  # fmt: skip
-    """What the vocabulary has for `count` rows of one slot. Gives how many were unseen, and how many missing."""
-    column, first_row, strangers, absent = uint64(slots[slot, COLUMN]), slots[slot, FIRST_ROW], 0, 0
-    for index in range(count):
-        row = uint64(start + index)
-        own_row, rate, frequency = fitted_entry(table, keys[index], as_int(folds[row]) if len(folds) else 0)
-        missing = words[row, column] == MISSING
+    cells: Array, keys: Array, first_row: int, table: Array, folds: Array, ids: Array, frequencies: Array, rates: Array
+) -> tuple[int, int]:
+    """What the vocabulary has for the cells of one slot. Gives how many were unseen, and how many missing."""
+    payloads, strangers, absent = keys, 0, 0
+    for index in range(len(cells)):
+        payloads[index] = fitted_payload(table, keys[index], as_int(folds[index]) if len(folds) else 0)
+    for index in range(len(cells)):
+        own_row, rates[index], frequencies[index] = unpacked(payloads[index])
+        missing = cells[index] == MISSING
         strangers, absent = strangers + (own_row == 0), absent + missing
-        ids[row, slot] = own_row if own_row > 0 else first_row + (MISSING_ROW if missing else UNSEEN_ROW)
-        values[row, 0, slot], values[row, 1, slot] = frequency, rate
+        ids[index] = own_row if own_row > 0 else first_row + (MISSING_ROW if missing else UNSEEN_ROW)
     return strangers - absent, absent
 
 
 @inlined
 def _fill_numbers(
-    words: Array, slots: Array, slot: Word, edges: Array, scaling: Array, start: int, count: int,
-    ids: Array, values: Array,
-) -> None:  # fmt: skip
+    cells: Array, first_row: int, logged: bool, edges: Array, scaling: Array, ids: Array, magnitudes: Array
+) -> None:
     """A number's magnitude takes the place of its frequency, and its bucket that of the unseen row."""
-    column, first_row, logged = uint64(slots[slot, COLUMN]), slots[slot, FIRST_ROW], slots[slot, KIND] == NUMBER
-    for index in range(count):
-        row = uint64(start + index)
-        if words[row, column] != MISSING:
-            number = uint64(words[row, column]).view(float64)
-            if ids[row, slot] == first_row + UNSEEN_ROW:
-                ids[row, slot] = first_row + FIRST_BUCKET_ROW + _bucket(edges, number)
-            magnitude = ((log_scale(number) if logged else number) - scaling[0]) * scaling[1]
-            values[row, 0, slot] = min(max(magnitude, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
+    centre, gain = scaling[0], scaling[1]
+    for index in range(len(cells)):
+        if cells[index] != MISSING:
+            number = uint64(cells[index]).view(float64)
+            if ids[index] == first_row + UNSEEN_ROW:
+                ids[index] = first_row + FIRST_BUCKET_ROW + _bucket(edges, number)
+            magnitude = ((log_scale(number) if logged else number) - centre) * gain
+            magnitudes[index] = min(max(magnitude, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
 
 
 @kernel
@@ -103,39 +119,46 @@ def look_up(
     scaling: Array,
     table: Array,
     folds: Array,
-    keys: Array,
+    scratch: Array,
     ids: Array,
     values: Array,
     tally: Array,
 ) -> int:
     """Fill ids (B, F) and values (B, 2, F), but for lists. Gives how many leading slots all rows share.
 
-    It goes slot by slot through a block of rows, so that branches on the kind are predictable, and announces each
-    slot's probes while it works on earlier ones. `keys` is scratch, (F, rows in a block).
+    It goes slot by slot through a block of rows, so that its loops are alike for every cell, and announces each
+    slot's probes while it works on earlier ones. `scratch` is (F + 1, 2, BLOCK_ROWS).
     """
     rows, count, shared = len(words), len(slots), 0
     while shared < count and _same_in_all_rows(words, slots[shared, COLUMN]):
         shared += 1
     copied = 0 if len(folds) else shared  # click rates differ by fold
-    for start in range(0, rows, keys.shape[1]):
-        block = min(keys.shape[1], rows - start)
+    slot_ids, slot_values = scratch[count, 0].view(np.int32), scratch[count, 1].view(float32)
+    sizes, rates = slot_values[:BLOCK_ROWS], slot_values[BLOCK_ROWS:]
+    for start in range(0, rows, BLOCK_ROWS):
+        block = min(BLOCK_ROWS, rows - start)
         first, ahead = (copied if start else 0), 1 + _PROBES_AHEAD // block
         for announced in range(first, count + ahead):
             if announced < count:
                 column = uint64(slots[announced, COLUMN])
-                for index in range(1 if announced < copied else block):
-                    keys[announced, index] = key = slot_key(words[uint64(start + index), column], announced, slots)
-                    expect(table, key)
-            if announced - first < min(block, rows - start - block):
-                _expect_row(start + block + announced - first, words, ids, values)
+                cells = scratch[announced, 0, : 1 if announced < copied else block]
+                for index in range(len(cells)):
+                    cells[index] = words[uint64(start + index), column]
+                announce_keys(cells, announced, slots, table, scratch[announced, 1])
+            for later in range(start + block + announced - first, min(start + 2 * block, rows), count - first + ahead):
+                _expect_row(later, words, ids, values)
             slot = announced - ahead
             if slot < first or slots[slot, KIND] == LIST:
                 continue
             at, done = uint64(slot), 1 if slot < copied else block
-            unseen, absent = _fill_entries(words, slots, at, table, folds, keys[at], start, done, ids, values)
-            if slots[at, KIND] == NUMBER or slots[at, KIND] == MINMAX:
+            cells, keys, kind, first_row = scratch[at, 0, :done], scratch[at, 1], slots[at, KIND], slots[at, FIRST_ROW]
+            unseen, absent = _fill_entries(cells, keys, first_row, table, folds[start:], slot_ids, sizes, rates)
+            if kind == NUMBER or kind == MINMAX:
                 unseen = 0
-                _fill_numbers(words, slots, at, edges[at], scaling[at], start, done, ids, values)
+                _fill_numbers(cells, first_row, kind == NUMBER, edges[at], scaling[at], slot_ids, sizes)
+            _copy(ids[start:, at], slot_ids, done)
+            _copy(values[start:, 0, at], sizes, done)
+            _copy(values[start:, 1, at], rates, done)
             times = rows if slot < copied else 1
             tally[at, KNOWN] += times * (done - unseen - absent)
             tally[at, UNSEEN] += times * unseen
@@ -206,7 +229,7 @@ def look_up_lists(
             if summary[0] < 0:
                 length, rates, unseen = as_int(heap[start]), 0.0, 0
                 for at in range(start + 1, start + 1 + 2 * length, 2):
-                    own_row, rate, _ = fitted_entry(table, slot_key(heap[at], slot, slots), fold)
+                    own_row, rate, _ = unpacked(fitted_payload(table, slot_key(heap[at], slot, slots), fold))
                     weight = uint64(heap[at + 1]).view(float64) * scaling[slot, 1]
                     weight = min(max(weight, -_MAX_WEIGHT), _MAX_WEIGHT)
                     members[filled] = own_row if own_row > 0 else first_row + UNSEEN_ROW

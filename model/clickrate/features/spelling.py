@@ -34,9 +34,9 @@ def salted(fingerprint: Word, salt: int) -> Word:
 
 @inlined
 def trim(data: Array, start: int, stop: int) -> tuple[int, int]:
-    while start < stop and data[start] <= 32:
+    while start < stop and data[uint64(start)] <= 32:
         start += 1
-    while start < stop and data[stop - 1] <= 32:
+    while start < stop and data[uint64(stop - 1)] <= 32:
         stop -= 1
     return start, stop
 

@@ -83,12 +83,18 @@ def _write_payloads(table: Array, places: Array, rows: Array, statistics: Array)
 
 
 @inlined
-def fitted_entry(table: Array, key: Word, fold: int) -> tuple[int, Any, Any]:
+def fitted_payload(table: Array, key: Word, fold: int) -> Word:
+    """With the statistics of that fold alone. No key finds a free place, whose payload is 0."""
+    place, half = uint64(find(table, key)), uint64(3 + fold)
+    statistics = table[place, half >> uint64(1)] >> (uint64(32) * (half & uint64(1)))
+    return statistics << uint64(32) | uint64(np.uint32(table[place, 1]))
+
+
+@inlined
+def unpacked(payload: Word) -> tuple[int, Any, Any]:
     """(embedding row, click rate, frequency). The row is 0 for an unseen value, and -1 for a rare one."""
-    place, half = uint64(find(table, key)), uint64(3 + fold)  # no key finds a free place, whose payload is 0
-    packed = table[place, half >> uint64(1)] >> (uint64(32) * (half & uint64(1)))
-    rate, frequency = np.int16(packed), np.int16(packed >> uint64(16))
-    return as_int(np.int32(table[place, 1])), np.float32(rate) * _STEP, np.float32(frequency) * _STEP
+    rate, frequency = np.int16(payload >> uint64(32)), np.int16(payload >> uint64(48))
+    return as_int(np.int32(payload)), np.float32(rate) * _STEP, np.float32(frequency) * _STEP
 
 
 def packed_statistics(rates: Array, frequencies: Array) -> Array:

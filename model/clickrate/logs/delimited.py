@@ -1,5 +1,6 @@
 """CSV and TSV, parsed by DuckDB. Every cell stays text."""
 
+import fcntl
 import logging
 import os
 import re
@@ -29,6 +30,7 @@ _DUCKDB = {
     "threads": 1,
 }
 _MAX_LINE_BYTES = 2**21
+_PIPE_BYTES = 2**20  # with the usual 64 KiB, the two threads take turns thousands of times a second
 _QUOTING_HINT = 'if " is ordinary text in this file, pass --no-quoting'
 
 
@@ -53,6 +55,7 @@ class DelimitedFile(TextSource):
                 new_line = '\\n', compression = 'none',
                 max_line_size = {_MAX_LINE_BYTES}, buffer_size = {4 * _MAX_LINE_BYTES}, store_rejects = true,
                 null_padding = {self.header.stripped}, parallel = {not self.header.stripped})"""
+            database.execute("SET streaming_buffer_size = '64KB'")  # rows that wait there would leave the cache
             try:
                 with database.sql(query).to_arrow_reader(BATCH_ROWS) as reader:
                     for batch in reader:
@@ -133,6 +136,8 @@ class DelimitedFile(TextSource):
                     pipe.write((padding.sub("", chunk) if padded else chunk).encode())
 
         read_end, write_end = os.pipe()
+        with suppress(AttributeError, PermissionError):  # only Linux can, and only within the user's allowance
+            fcntl.fcntl(write_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         with ThreadPoolExecutor(1) as pool:
             feeding = pool.submit(feed)
             try:
