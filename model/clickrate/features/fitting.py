@@ -66,13 +66,16 @@ def frame_encoder(schema: Schema, sample: Cells, options: Options) -> Encoder:
     slots[1:, FIRST_ROW] = np.cumsum(_fixed_rows(slots))[:-1]
     edges, scaling = np.full((len(slots), BUCKETS), np.nan, np.float32), np.tile([0.0, 1.0], (len(slots), 1))
     for slot, (column, kind) in enumerate(slots[:, [COLUMN, KIND]].tolist()):
-        present = sample.words[sample.words[:, column] != MISSING, column]
+        if kind not in (lookup.LIST, lookup.NUMBER, lookup.MINMAX):
+            continue
+        words = sample.words[:, column].copy()
+        present = words[words != MISSING]
         if not len(present):
             continue
         if kind == lookup.LIST:
             first_weights = sample.heap[present + np.uint64(2)].view(np.float64)
             scaling[slot, 1] = _inverse(np.sqrt(np.mean(first_weights**2)))
-        elif kind in (lookup.NUMBER, lookup.MINMAX):
+        else:
             numbers = present.view(np.float64).clip(-1e38, 1e38)
             if kind == lookup.MINMAX:
                 scaling[slot] = numbers.min(), _inverse(np.ptp(numbers))

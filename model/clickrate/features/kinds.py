@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from clickrate.compiled import Array
 from clickrate.errors import CellError, quoted
-from clickrate.features.arrow import as_column, as_text, matches
+from clickrate.features.arrow import as_column, as_text, holds_any, matches
 from clickrate.features.cells import MISSING, UNREADABLE, Rules
 from clickrate.features.columns import read_leniently
 from clickrate.features.schema import Field, TimeFormat
@@ -43,7 +43,9 @@ class Profile:
         """Of the rows that hold anything."""
         return float(self.counts[chosen].sum() / max(self.counts[self.as_number != MISSING].sum(), 1))
 
-    def matching(self, pattern: str) -> Array:
+    def matching(self, pattern: str, needs_one_of: bytes = b"") -> Array:
+        if needs_one_of and not holds_any(self.spellings, needs_one_of):
+            return np.zeros(len(self.spellings), bool)
         return matches(self.spellings, pattern)
 
     def first_row(self, chosen: Array) -> int:
@@ -101,11 +103,11 @@ def infer_field(profile: Profile, separator: str | None) -> Field:
             problem = f"these look like a spreadsheet's day numbers; save them as dates, or pass --numeric {name}"
             raise CellError(profile.first_row(profile.is_number), name, problem)
         return Field(name, "numeric", missing=_stray_words(profile, profile.as_number))
-    if profile.distinct > 10 and profile.share(with_unit := profile.matching(_WITH_UNIT)) > 0.9:
+    if profile.distinct > 10 and profile.share(with_unit := profile.matching(_WITH_UNIT, " %$€£¥".encode())) > 0.9:
         value = quoted(profile.spellings[int(np.argmax(with_unit))].as_py())
         problem = f"{value} is a number with a unit; write the number alone, or pass --categorical {quoted(name)}"
         raise CellError(profile.first_row(with_unit), name, problem)
-    if profile.distinct > 10 and profile.share(dated := profile.matching(_DATE_AND_CLOCK)) > 0.9:
+    if profile.distinct > 10 and profile.share(dated := profile.matching(_DATE_AND_CLOCK, b":")) > 0.9:
         value = quoted(profile.spellings[int(np.argmax(dated))].as_py())
         problem = (
             f"{value} is a time in a spelling that is not read; write it as ISO 8601, or pass --categorical {name}"
@@ -195,7 +197,7 @@ def _stray_words(profile: Profile, cells: Array) -> tuple[str, ...]:
 
 
 def _is_numeric(profile: Profile) -> bool:
-    accounting = profile.matching(_ACCOUNTING)
+    accounting = profile.matching(_ACCOUNTING, "(-\u2212".encode())
     if profile.share(profile.is_number | accounting) <= 0.5:
         return False
     unreadable = (profile.as_number == UNREADABLE) & ~accounting

@@ -50,7 +50,7 @@ def slot_key(cell: Word, slot: int, slots: Array) -> Word:
 
 @inlined
 def announce_keys(cells: Array, slot: int, slots: Array, table: Array, keys: Array) -> None:
-    """Each cell's `slot_key`, soon to be found in the table. The usual kinds have loops of their own, which vectorise."""
+    """Each cell's `slot_key`, soon to be sought in the table. The usual kinds get their own loops, which vectorise."""
     if slots[slot, KIND] == CATEGORY:
         for index in range(len(cells)):
             keys[index] = _key(cells[index], slot, CATEGORY, 0)

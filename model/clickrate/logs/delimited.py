@@ -28,6 +28,7 @@ _DUCKDB = {
     "memory_limit": "1GB",
     "arrow_large_buffer_size": True,
     "threads": 1,
+    "async_threads": 0,  # reading ahead of a pipe takes more memory, and gains nothing
 }
 _MAX_LINE_BYTES = 2**21
 _PIPE_BYTES = 2**20  # with the usual 64 KiB, the two threads take turns thousands of times a second
