@@ -24,7 +24,7 @@ BLOCK_ROWS = 64
 _MAX_DEVIATIONS = 6.0
 _MAX_WEIGHT = 100.0  # times the field's usual weight
 _NO_KEY = uint64(0)
-_PROBES_AHEAD = 31
+_PROBES_AHEAD = 127
 _LOGS = np.array([math.log(1 + count) for count in range(1024)])  # most numbers in a click log are small counts
 
 
@@ -129,8 +129,8 @@ def look_up(
     It goes slot by slot through a block of rows, so that its loops are alike for every cell, and announces each
     slot's probes while it works on earlier ones. `scratch` is (F + 1, 2, BLOCK_ROWS).
     """
-    rows, count, shared = len(words), len(slots), 0
-    while shared < count and _same_in_all_rows(words, slots[shared, COLUMN]):
+    rows, count, shared, shared_columns = len(words), len(slots), 0, _shared_columns(words)
+    while shared < count and slots[shared, COLUMN] < shared_columns:
         shared += 1
     copied = 0 if len(folds) else shared  # click rates differ by fold
     slot_ids, slot_values = scratch[count, 0].view(np.int32), scratch[count, 1].view(float32)
@@ -190,11 +190,23 @@ def _copy(target: Array, source: Array, count: int) -> None:
 
 
 @inlined
-def _same_in_all_rows(words: Array, column: int) -> bool:
-    for row in range(1, len(words)):  # noqa: SIM110
-        if words[row, column] != words[0, column]:
-            return False
-    return True
+def _shared_columns(words: Array) -> int:
+    """How many leading columns are the same in every row."""
+    shared: int = words.shape[1]
+    for row in range(1, len(words)):
+        while _differ(words[row], words[0], shared):
+            shared -= 1
+        if not shared:
+            break
+    return shared
+
+
+@inlined
+def _differ(one: Array, other: Array, count: int) -> bool:
+    bits = uint64(0)
+    for at in range(count):
+        bits |= one[at] ^ other[at]
+    return bool(bits != 0)
 
 
 @kernel
