@@ -10,7 +10,7 @@ import logging
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clickrate.compiled import Array
 from clickrate.errors import RequestError
@@ -75,13 +75,15 @@ class Batcher:
         waiting, routing, rows, now = self._waiting, self._lifecycle.routing, 0, perf_counter()
         began = now
         batches: dict[object, list[Work]] = {}
+        # Alone, a request is answered before its objects are freed. In company they go at once, while in the cache.
+        spent: list[Any] | None = [] if len(waiting) == 1 else None
         for _ in range(min(len(waiting), _TURN_REQUESTS)):
             work = waiting.popleft()
             if now > work.expires:
                 self._shed(work, now)
                 continue
             try:
-                work.decode(routing)
+                work.decode(routing, spent)
             except Exception as error:
                 _fail(work, error)
                 if len(work.body) > _LARGE_BYTES / 16:
@@ -104,6 +106,8 @@ class Batcher:
                 break
         for batch in batches.values():
             self._answer(batch)
+        if spent:
+            self._loop.call_soon(spent.clear)
         if answered := sum(map(len, batches.values())):
             self._seconds_a_request += ((perf_counter() - began) / answered - self._seconds_a_request) / 16
 
@@ -130,7 +134,7 @@ class Batcher:
             if not work.done.done():
                 work.done.set_result(reply)
         if batch[0].rows >= _RANKING_ROWS and not batch[0].loaded.context_hint_given:
-            _hint_at_context(batch[0])
+            self._loop.call_soon(_hint_at_context, batch[0])  # after the reply
 
     def _shed(self, work: Work, now: float) -> None:
         self._queued.observe(now - work.arrived)
@@ -186,7 +190,7 @@ def _fail(work: Work, error: Exception) -> None:
 
 
 def _hint_at_context(work: Work) -> None:
-    if not isinstance(work.decoded, Request) or work.decoded.context is None:
+    if work.loaded.context_hint_given or not isinstance(work.decoded, Request) or work.decoded.context is None:
         return
     scorer = work.loaded.scorer
     values, declared = work.decoded.context[: len(scorer.schema.fields)], work.loaded.context_fields

@@ -90,7 +90,7 @@ class InferenceWork(Work):
             raise RequestError("Inference-Header-Content-Length: expected a number of bytes within the body", 400)
         self._name, self._version, self._header_length = name, version, int(length)
 
-    def decode(self, routing: Routing) -> None:
+    def decode(self, routing: Routing, spent: list[Any] | None = None) -> None:
         try:
             self._decode(_decode_request(memoryview(self.body)[: self._header_length]), routing)
         except DECODE_ERRORS as error:

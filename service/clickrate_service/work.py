@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -51,14 +52,15 @@ class Work:
     def __init__(self, body: bytes, request_headers: dict[bytes, bytes]) -> None:
         self.body, self.headers, self.had_unknown_fields = body, JSON, False
 
-    def decode(self, routing: Routing) -> None:
+    def decode(self, routing: Routing, spent: list[Any] | None = None) -> None:
+        """`spent` is as in RequestReader.parse."""
         key = None
         if routing.canary:
             with suppress(*DECODE_ERRORS):  # the full decoding says what is wrong
                 key = _decode_key(self.body).key
         self.loaded = routing.choose(key)
         self.reader = self.loaded.scorer.reader
-        self.decoded = request = self.reader.parse(self.body)
+        self.decoded = request = self.reader.parse(self.body, spent)
         self.rows, self.had_unknown_fields = request.rows, request.had_unknown_fields
 
     def reply(self, ctr: Array) -> bytes:

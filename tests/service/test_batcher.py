@@ -78,3 +78,20 @@ def test_after_a_fault_at_any_stage_the_next_request_works(lifecycle, monkeypatc
         return await submit(batcher, size)
 
     assert len(json.loads(asyncio.run(scenario())[0])["ctr"]) == size
+
+
+def test_a_lone_request_is_answered_before_its_objects_are_freed(lifecycle, monkeypatch):
+    lists, decode = [], Work.decode
+    monkeypatch.setattr(
+        Work, "decode", lambda work, routing, spent: lists.append(spent) or decode(work, routing, spent)
+    )
+
+    async def scenario():
+        batcher = Batcher(lifecycle, Counters())
+        await batcher.submit(Work(json.dumps({"impressions": ROWS[:20]}).encode(), {}), 60)
+        assert lists[0]
+        await submit(batcher, 20, 20)
+
+    asyncio.run(scenario())
+
+    assert lists == [[], None, None]

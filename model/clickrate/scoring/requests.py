@@ -92,10 +92,11 @@ class RequestReader:
             msgspec.defstruct("Body", parts, forbid_unknown_fields=True, gc=False), float_hook=Decimal
         ).decode
 
-    def parse(self, body: bytes) -> Request:
+    def parse(self, body: bytes, spent: list[Any] | None = None) -> Request:
+        """`spent` takes over a small body's decoded objects, for a caller that would rather free them later."""
         if self._guarded and len(body) > ALWAYS_SAFE_BYTES and worth_scanning(body, self.max_impressions):
             check_shape(body, self.max_impressions)
-        return self._parse_in_pieces(body) if len(body) > _WHOLE_BYTES else self._parse_whole(body)
+        return self._parse_in_pieces(body) if len(body) > _WHOLE_BYTES else self._parse_whole(body, 0, spent)
 
     def _refusal(self, error: Exception, body: bytes, first_row: int = 0) -> RequestError:
         try:
@@ -105,13 +106,15 @@ class RequestReader:
             return counted_from(first_row, past_a_limit)
         return counted_from(first_row, refusal(error, body, self.schema, self.names, self._aliases))
 
-    def _parse_whole(self, body: bytes, first_row: int = 0) -> Request:
+    def _parse_whole(self, body: bytes, first_row: int = 0, spent: list[Any] | None = None) -> Request:
         try:
             decoded, had_unknown_fields = self._decode(self._aliased(body) if self._aliases else body)
         except DECODE_ERRORS as error:
             raise self._refusal(error, body, first_row) from None
-        context = decoded.context and astuple(decoded.context)
-        return self.pack(context, list(map(astuple, decoded.impressions)), had_unknown_fields)
+        context, rows = decoded.context and astuple(decoded.context), list(map(astuple, decoded.impressions))
+        if spent is not None:
+            spent += decoded, rows
+        return self.pack(context, rows, had_unknown_fields)
 
     def _parse_in_pieces(self, body: bytes) -> Request:
         """Keeps the objects few and in the cache, and lets other threads run between the pieces."""
