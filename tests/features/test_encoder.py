@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
 
+from clickrate import Scorer
+from clickrate.features.cells import Cells
 from clickrate.features.counting import FOLDS, Counter
 from clickrate.features.fitting import fit_vocabulary, frame_encoder
+from clickrate.features.lookup import BLOCK_ROWS
 from clickrate.features.schema import Field, Schema
 from clickrate.options import Options
 from clickrate.scoring.requests import RequestReader, request_body
+from support import mixed_log
 
 
 class Fit:
@@ -102,3 +106,24 @@ def test_in_training_a_rows_click_rate_leaves_out_its_own_label():
 
     assert in_training.values == pytest.approx(np.zeros((10, 2, 1)))
     assert np.sign(fit(*values).values[:, 1, 0]).tolist() == [1, -1] * 5
+
+
+@pytest.mark.parametrize("rows", [2, 9, BLOCK_ROWS, BLOCK_ROWS + 1, 3 * BLOCK_ROWS - 1])
+def test_a_batch_is_encoded_and_tallied_as_its_rows_are_alone_whatever_they_share(models, rows):
+    scorer = Scorer(models)
+    encoder, cells = scorer.encoder, scorer.read(mixed_log(rows, seed=rows).to_pylist())
+    for shared_columns in range(len(scorer.schema.fields) + 1):
+        words = cells.words.copy()
+        words[:-1] = words[0]  # so that the last row alone ends what is shared
+        words[rows // 2 :, shared_columns + 1 :] = cells.words[rows // 2 :, shared_columns + 1 :]
+        words[:, :shared_columns] = words[0, :shared_columns]
+        batch, together, apart = Cells(words, cells.heap), encoder.new_tally(), encoder.new_tally()
+
+        encoded = encoder.encode(batch, together)
+        alone = [encoder.encode(batch.take(slice(row, row + 1)), apart) for row in range(rows)]
+
+        assert np.array_equal(encoded.ids, np.concatenate([each.ids for each in alone]))
+        assert np.array_equal(encoded.values, np.concatenate([each.values for each in alone]))
+        assert together == pytest.approx(apart)
+        same = (words == words[0]).all(0)[encoder.slots[:, 0]]
+        assert encoded.shared_slots == np.append(same, False).argmin()

@@ -223,3 +223,10 @@ def test_a_value_is_encoded_alike_from_csv_parquet_json_lines_dataframes_and_jso
 @given(st.datetimes(datetime(1, 1, 2), datetime(9999, 12, 30), timezones=zones))
 def test_iso_times_are_read_as_python_reads_them(at):
     assert from_json("timestamp", f'"{at.isoformat()}"') == [at.replace(microsecond=0).timestamp()]
+
+
+def test_empty_lists_need_no_offsets_for_their_members():
+    members = pa.Array.from_buffers(pa.string(), 0, [None, pa.py_buffer(b""), pa.py_buffer(b"")])
+    table = pa.table({"x": pa.ListArray.from_arrays([0, 0, 0], members)})
+
+    assert content(read_table(Rules([Field("x", "multi")]), table), "multi") == [None, None]

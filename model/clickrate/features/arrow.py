@@ -45,12 +45,19 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
+def _spans(text: pa.Array) -> tuple[Array, Array]:
+    """(the bytes, where each value starts and the last one stops)"""
+    if not len(text):  # Arrow lets such an array go without offsets
+        return as_bytes(b""), np.zeros(1, np.int64)
+    _, offsets, data = text.buffers()
+    width = np.dtype(np.int64 if pa.types.is_large_string(text.type) else np.int32)
+    return as_bytes(data or b""), np.frombuffer(offsets, width, len(text) + 1, width.itemsize * text.offset)
+
+
 def holds_any(text: pa.Array, wanted: bytes) -> bool:
     """A quick look at the bytes, to spare most columns a regular expression."""
-    _, offsets, data = text.buffers()
-    width = np.int64 if pa.types.is_large_string(text.type) else np.int32
-    start, stop = np.frombuffer(offsets, width)[[text.offset, text.offset + len(text)]]
-    held = data[start:stop].to_pybytes() if stop > start else b""
+    data, bounds = _spans(text)
+    held = data[bounds[0] : bounds[-1]].tobytes()
     return any(byte in held for byte in wanted)
 
 
@@ -87,19 +94,23 @@ def as_column(field: Field, values: pa.Array | pa.ChunkedArray) -> Column:
 
 
 def _floats(values: pa.Array) -> Array:
-    floats: Array = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        values = values.cast(pa.float64(), safe=False)
+    floats: Array = values.to_numpy(zero_copy_only=False).astype(np.float64)
     return floats
 
 
 def _texts(values: pa.Array) -> Texts:
-    binary = pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type)
-    values = values.cast(pa.large_binary()) if binary else as_text(values)
-    _, offsets, data = values.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(values) + 1, 8 * values.offset)
+    if pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type):
+        values = values.cast(pa.large_binary()).view(pa.large_string())  # whether or not it is UTF-8
+    elif not is_text(values.type):
+        values = as_text(values)
+    data, bounds = _spans(values)
+    bounds = bounds.astype(np.int64, copy=False)
     starts, stops = bounds[:-1], bounds[1:]
     if values.null_count:
         stops = np.where(values.is_valid().to_numpy(zero_copy_only=False), stops, starts)
-    return Texts(as_bytes(data or b""), read_only(starts), read_only(stops))
+    return Texts(data, read_only(starts), read_only(stops))
 
 
 def _lists(values: pa.Array) -> Lists:
@@ -113,5 +124,5 @@ def _lists(values: pa.Array) -> Lists:
     members = plain(pc.list_flatten(values))
     if pa.types.is_struct(members.type) and members.type.num_fields == 2:
         ids, weights = members.flatten()
-        return Lists(_texts(plain(ids)), _floats(weights).copy(), bounds)
+        return Lists(_texts(plain(ids)), _floats(weights), bounds)
     return Lists(_texts(members), np.ones(len(members)), bounds)

@@ -153,7 +153,7 @@ def text_cell(data: Array, start: int, stop: int, column: int, rules: Array, mis
     count = short_count(data, start, stop)
     if count >= 0 and rules[column, 0] == NUMBER:
         return number_cell(np.float64(count), column, rules)
-    return _measure_cell(data, start, stop, column, rules, missing_words)
+    return _measure_cell(data, start, stop, as_int(column), rules, missing_words)
 
 
 @inlined

@@ -48,7 +48,7 @@ def _big_endian(data: Array, at: int, size: int) -> Word:
 @inlined
 def _token(data: Array, at: int) -> tuple[int, Word, int]:
     """(type, value or length, offset after the header). Knows the tags that JSON values can give."""
-    tag = as_int(data[at])
+    tag = as_int(data[uint64(at)])
     if tag >> 5 == 5:
         return _TEXT, uint64(tag & 31), at + 1
     if tag < 0x80:
@@ -139,7 +139,7 @@ def _read_row(
     first = width - as_int(length)
     for column in range(first):
         row[column] = inherited[column]
-    for column in range(first, len(rules)):
+    for column in range(uint64(first), uint64(len(rules))):  # unsigned, or each index is checked for a minus sign
         kind, value, after = _token(data, at)
         if kind == _ABSENT:
             cell = inherited[column]
@@ -161,7 +161,7 @@ def _read_row(
         else:
             cell = UNREADABLE
         if cell == UNREADABLE:
-            return at, column
+            return at, as_int(column)
         row[column], at = cell, after
     return _skip(data, at, width - len(rules)), -1
 
