@@ -3,6 +3,8 @@
 import gzip
 import json
 import re
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -218,3 +220,15 @@ def test_a_truncated_archive_is_an_error_not_fewer_rows(tmp_path, codec, suffix)
 
     with pytest.raises(DataError, match="cannot be read"):
         read(saved(tmp_path, whole[:-9], f"log.csv.{suffix}"))
+
+
+def test_a_file_that_is_still_being_read_does_not_hold_up_the_exit(tmp_path):
+    path = saved(tmp_path, "click,user\n" + f"1,{'u' * 100}\n" * 400_000)
+    script = f"""
+from clickrate.logs.log import Log
+from clickrate.options import Dialect
+batches = Log.open([{str(path)!r}], Dialect()).batches({{"user": None}})
+next(batches)
+"""
+
+    assert subprocess.run([sys.executable, "-c", script], timeout=60, check=False).returncode == 0

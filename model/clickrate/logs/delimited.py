@@ -1,12 +1,8 @@
 """CSV and TSV, parsed by DuckDB. Every cell stays text."""
 
-import fcntl
 import logging
-import os
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +14,7 @@ import pyarrow.compute as pc
 from clickrate.errors import DataError
 from clickrate.features.arrow import holds_any, matches, plain
 from clickrate.logs.header import Header, records
+from clickrate.logs.pipe import piped
 from clickrate.logs.source import BATCH_ROWS, TextSource, Wanted, open_text
 
 log = logging.getLogger(__name__)
@@ -31,7 +28,6 @@ _DUCKDB = {
     "async_threads": 0,  # reading ahead of a pipe takes more memory, and gains nothing
 }
 _MAX_LINE_BYTES = 2**21
-_PIPE_BYTES = 2**20  # with the usual 64 KiB, the two threads take turns thousands of times a second
 _QUOTING_HINT = 'if " is ordinary text in this file, pass --no-quoting'
 
 
@@ -50,7 +46,7 @@ class DelimitedFile(TextSource):
     def tables(self, wanted: Wanted) -> Iterator[pa.Table]:
         types = ", ".join(f"c{index}: VARCHAR" for index in range(len(self.columns)))
         quote, blank_rows, done = '"' * self.header.quoting, 0, 0
-        with self._piped_rows() as pipe, duckdb.connect(config=dict(_DUCKDB)) as database:  # type: ignore[arg-type]
+        with piped(self._clean_text()) as pipe, duckdb.connect(config=dict(_DUCKDB)) as database:  # type: ignore[arg-type]
             query = f"""FROM read_csv('{pipe}', auto_detect = false, header = false, columns = {{{types}}},
                 delim = '{self.header.separator}', quote = '{quote}', escape = '{quote}',
                 new_line = '\\n', compression = 'none',
@@ -67,6 +63,10 @@ class DelimitedFile(TextSource):
                         yield table.select(list(wanted))
             except (duckdb.Error, OSError) as error:
                 raise DataError(f"{self.name} cannot be read: {str(error).splitlines()[0]}") from None
+            except RuntimeError as error:
+                if str(error) == "Query interrupted":  # what DuckDB makes of Ctrl-C
+                    raise KeyboardInterrupt from None
+                raise
             broken = database.sql(
                 r"SELECT line, error_message FROM reject_errors WHERE regexp_matches(csv_line, '[^\s,;|]') "
                 "ORDER BY line LIMIT 1"
@@ -116,36 +116,17 @@ class DelimitedFile(TextSource):
             f"{self.name} line {line}: {message.rstrip('.')}" + f"; {_QUOTING_HINT}" * ("quote" in message)
         )
 
-    @contextmanager
-    def _piped_rows(self) -> Iterator[str]:
+    def _clean_text(self) -> Iterator[bytes]:
         """DuckDB gets clean UTF-8. Left to itself it fails on mixed line ends, and misses a truncated zstd file."""
-
         # DuckDB takes a quote for text if more than one space comes before it.
         padding = re.compile(rf'(?<![^\n{re.escape(self.header.separator)}]) +(?="(?!"))')
-
-        def feed() -> None:
-            with (
-                suppress(BrokenPipeError),
-                os.fdopen(write_end, "wb") as pipe,
-                open_text(self.path, self.encoding) as text,
-            ):
-                for _ in range(self.header.lines):
-                    text.readline()
-                while chunk := text.read(2**18) + text.readline(_MAX_LINE_BYTES):
-                    # Python finds one character far faster than two.
-                    padded = self.header.quoting and " " in chunk and ' "' in chunk
-                    pipe.write((padding.sub("", chunk) if padded else chunk).encode())
-
-        read_end, write_end = os.pipe()
-        with suppress(AttributeError, PermissionError):  # only Linux can, and only within the user's allowance
-            fcntl.fcntl(write_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        with ThreadPoolExecutor(1) as pool:
-            feeding = pool.submit(feed)
-            try:
-                yield f"/dev/fd/{read_end}"
-            finally:
-                os.close(read_end)
-            feeding.result()
+        with open_text(self.path, self.encoding) as text:
+            for _ in range(self.header.lines):
+                text.readline()
+            while chunk := text.read(2**18) + text.readline(_MAX_LINE_BYTES):
+                # Python finds one character far faster than two.
+                padded = self.header.quoting and " " in chunk and ' "' in chunk
+                yield (padding.sub("", chunk) if padded else chunk).encode()
 
 
 def _without_blank_rows(table: pa.Table) -> pa.Table:

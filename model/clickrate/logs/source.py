@@ -64,7 +64,5 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
         raise DataError(
             f"{path} is not {encoding} text; name its encoding with --encoding, such as cp1252 or utf-16"
         ) from None
-    except BrokenPipeError:
-        raise
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error}") from None
