@@ -18,9 +18,10 @@ from clickrate.features.schema import Field, TimeFormat
 _ID_NAME = re.compile(r"(?i:(^|[\W_]|user|item|ad)id)$|[a-z]I[dD]$")
 _INDEX_NAME = re.compile(r"(?i)unnamed: \d+|index|__index_level_\d+__|row_?(id|num|number)")
 _TIME_NAME = re.compile(r"(?i)time|date|day|hour|epoch|stamp|when|created|(^|[\W_])(ts|dt|at)$")
-_WITH_UNIT = r"^([$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%$€£¥]| [A-Za-z]{1,4}))$"
-_ACCOUNTING = r"^(\([\d.,]+\)|\x{2212}[\d.,]+|[\d.,]+-)$"  # negative numbers in another spelling, and no sign of ids
-_DATE_AND_CLOCK = r"^.{0,20}\d.{0,12}[ T]\d\d?:\d\d.{0,24}$"
+# Each of these is a pattern, and characters of which a match needs one.
+_WITH_UNIT = r"^([$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%$€£¥]| [A-Za-z]{1,4}))$", " %$€£¥"
+_ACCOUNTING = r"^(\([\d.,]+\)|\x{2212}[\d.,]+|[\d.,]+-)$", "(\u2212-"  # negative numbers, and no sign of ids
+_DATE_AND_CLOCK = r"^.{0,20}\d.{0,12}[ T]\d\d?:\d\d.{0,24}$", ":"
 _MANY_IDS = 40_000  # distinct values in the sample: such a field has no end of them
 _MAX_STRAY_WORDS = 5
 
@@ -43,8 +44,8 @@ class Profile:
         """Of the rows that hold anything."""
         return float(self.counts[chosen].sum() / max(self.counts[self.as_number != MISSING].sum(), 1))
 
-    def matching(self, pattern: str, needs_one_of: bytes = b"") -> Array:
-        if needs_one_of and not holds_any(self.spellings, needs_one_of):
+    def matching(self, pattern: str, needs_one_of: str = "") -> Array:
+        if needs_one_of and not holds_any(self.spellings, needs_one_of.encode()):
             return np.zeros(len(self.spellings), bool)
         return matches(self.spellings, pattern)
 
@@ -103,11 +104,11 @@ def infer_field(profile: Profile, separator: str | None) -> Field:
             problem = f"these look like a spreadsheet's day numbers; save them as dates, or pass --numeric {name}"
             raise CellError(profile.first_row(profile.is_number), name, problem)
         return Field(name, "numeric", missing=_stray_words(profile, profile.as_number))
-    if profile.distinct > 10 and profile.share(with_unit := profile.matching(_WITH_UNIT, " %$€£¥".encode())) > 0.9:
+    if profile.distinct > 10 and profile.share(with_unit := profile.matching(*_WITH_UNIT)) > 0.9:
         value = quoted(profile.spellings[int(np.argmax(with_unit))].as_py())
         problem = f"{value} is a number with a unit; write the number alone, or pass --categorical {quoted(name)}"
         raise CellError(profile.first_row(with_unit), name, problem)
-    if profile.distinct > 10 and profile.share(dated := profile.matching(_DATE_AND_CLOCK, b":")) > 0.9:
+    if profile.distinct > 10 and profile.share(dated := profile.matching(*_DATE_AND_CLOCK)) > 0.9:
         value = quoted(profile.spellings[int(np.argmax(dated))].as_py())
         problem = (
             f"{value} is a time in a spelling that is not read; write it as ISO 8601, or pass --categorical {name}"
@@ -197,7 +198,7 @@ def _stray_words(profile: Profile, cells: Array) -> tuple[str, ...]:
 
 
 def _is_numeric(profile: Profile) -> bool:
-    accounting = profile.matching(_ACCOUNTING, "(-\u2212".encode())
+    accounting = profile.matching(*_ACCOUNTING)
     if profile.share(profile.is_number | accounting) <= 0.5:
         return False
     unreadable = (profile.as_number == UNREADABLE) & ~accounting

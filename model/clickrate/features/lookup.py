@@ -23,6 +23,7 @@ BUCKETS = 32
 BLOCK_ROWS = 64
 _MAX_DEVIATIONS = 6.0
 _MAX_WEIGHT = 100.0  # times the field's usual weight
+_CELLS, _KEYS = range(2)
 _NO_KEY = uint64(0)
 _PROBES_AHEAD = 127
 _LOGS = np.array([math.log(1 + count) for count in range(1024)])  # most numbers in a click log are small counts
@@ -82,14 +83,14 @@ def _bucket(edges: Array, number: float) -> int:
 
 @inlined
 def _fill_entries(
-    cells: Array, keys: Array, first_row: int, table: Array, folds: Array, ids: Array, frequencies: Array, rates: Array
+    cells: Array, keys: Array, first_row: int, table: Array, folds: Array, ids: Array, magnitudes: Array, rates: Array
 ) -> tuple[int, int]:
-    """What the vocabulary has for the cells of one slot. Gives how many were unseen, and how many missing."""
+    """What the vocabulary has for the cells of one slot. Spends `keys`. Gives how many were unseen, and missing."""
     payloads, strangers, absent = keys, 0, 0
     for index in range(len(cells)):
         payloads[index] = fitted_payload(table, keys[index], as_int(folds[index]) if len(folds) else 0)
     for index in range(len(cells)):
-        own_row, rates[index], frequencies[index] = unpacked(payloads[index])
+        own_row, rates[index], magnitudes[index] = unpacked(payloads[index])
         missing = cells[index] == MISSING
         strangers, absent = strangers + (own_row == 0), absent + missing
         ids[index] = own_row if own_row > 0 else first_row + (MISSING_ROW if missing else UNSEEN_ROW)
@@ -100,7 +101,7 @@ def _fill_entries(
 def _fill_numbers(
     cells: Array, first_row: int, logged: bool, edges: Array, scaling: Array, ids: Array, magnitudes: Array
 ) -> None:
-    """A number's magnitude takes the place of its frequency, and its bucket that of the unseen row."""
+    """A number's magnitude is its size and not its frequency, and its bucket takes the place of the unseen row."""
     centre, gain = scaling[0], scaling[1]
     for index in range(len(cells)):
         if cells[index] != MISSING:
@@ -127,37 +128,39 @@ def look_up(
     """Fill ids (B, F) and values (B, 2, F), but for lists. Gives how many leading slots all rows share.
 
     It goes slot by slot through a block of rows, so that its loops are alike for every cell, and announces each
-    slot's probes while it works on earlier ones. `scratch` is (F + 1, 2, BLOCK_ROWS).
+    slot's probes while it works on earlier ones. `scratch` is (F + 1, 2, BLOCK_ROWS): the block's cells and keys for
+    each slot, and then room for one slot's results.
     """
     rows, count, shared, shared_columns = len(words), len(slots), 0, _shared_columns(words)
     while shared < count and slots[shared, COLUMN] < shared_columns:
         shared += 1
     copied = 0 if len(folds) else shared  # click rates differ by fold
     slot_ids, slot_values = scratch[count, 0].view(np.int32), scratch[count, 1].view(float32)
-    sizes, rates = slot_values[:BLOCK_ROWS], slot_values[BLOCK_ROWS:]
+    magnitudes, rates = slot_values[:BLOCK_ROWS], slot_values[BLOCK_ROWS:]
     for start in range(0, rows, BLOCK_ROWS):
         block = min(BLOCK_ROWS, rows - start)
         first, ahead = (copied if start else 0), 1 + _PROBES_AHEAD // block
         for announced in range(first, count + ahead):
             if announced < count:
                 column = uint64(slots[announced, COLUMN])
-                cells = scratch[announced, 0, : 1 if announced < copied else block]
+                cells = scratch[announced, _CELLS, : 1 if announced < copied else block]
                 for index in range(len(cells)):
                     cells[index] = words[uint64(start + index), column]
-                announce_keys(cells, announced, slots, table, scratch[announced, 1])
+                announce_keys(cells, announced, slots, table, scratch[announced, _KEYS])
             for later in range(start + block + announced - first, min(start + 2 * block, rows), count - first + ahead):
-                _expect_row(later, words, ids, values)
+                _expect_row(later, words, ids, values)  # each turn takes its share of the next block
             slot = announced - ahead
             if slot < first or slots[slot, KIND] == LIST:
                 continue
             at, done = uint64(slot), 1 if slot < copied else block
-            cells, keys, kind, first_row = scratch[at, 0, :done], scratch[at, 1], slots[at, KIND], slots[at, FIRST_ROW]
-            unseen, absent = _fill_entries(cells, keys, first_row, table, folds[start:], slot_ids, sizes, rates)
+            cells, keys = scratch[at, _CELLS, :done], scratch[at, _KEYS]
+            kind, first_row = slots[at, KIND], slots[at, FIRST_ROW]
+            unseen, absent = _fill_entries(cells, keys, first_row, table, folds[start:], slot_ids, magnitudes, rates)
             if kind == NUMBER or kind == MINMAX:
                 unseen = 0
-                _fill_numbers(cells, first_row, kind == NUMBER, edges[at], scaling[at], slot_ids, sizes)
+                _fill_numbers(cells, first_row, kind == NUMBER, edges[at], scaling[at], slot_ids, magnitudes)
             _copy(ids[start:, at], slot_ids, done)
-            _copy(values[start:, 0, at], sizes, done)
+            _copy(values[start:, 0, at], magnitudes, done)
             _copy(values[start:, 1, at], rates, done)
             times = rows if slot < copied else 1
             tally[at, KNOWN] += times * (done - unseen - absent)
