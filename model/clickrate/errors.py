@@ -24,6 +24,10 @@ class TrainingError(ClickrateError):
     """Training or export gave no model fit to publish."""
 
 
+class DivergenceError(TrainingError):
+    """The loss or the scores are no longer numbers."""
+
+
 class VersionError(ClickrateError):
     """A model version is absent, damaged or cannot run here."""
 

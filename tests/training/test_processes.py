@@ -1,5 +1,6 @@
 """Real training processes: killed, resumed, racing, and under torchrun."""
 
+import resource
 import signal
 import subprocess
 import sys
@@ -9,11 +10,21 @@ import pytest
 import torch
 
 from clickrate import Scorer
+from clickrate.training.checkpoint import Checkpoint
+from clickrate.training.machine import Machine
 from clickrate.training.pipeline import Job
 from clickrate.versions.store import Store
 from support import CLICKRATE, agree, eventually, free_port, mixed_log, train, write
 
 FLAGS = ["--hidden-units", "32,16", "--embedding-dim", "4", "--threads", "1"]
+# A gloo thread that outlives the run aborts its process now and then, and torchrun then kills the one that publishes.
+WITH_NO_THREAD_LEFT = """
+import pathlib, runpy
+try:
+    runpy.run_module("clickrate_service", run_name="__main__")
+finally:
+    assert not any("gloo" in path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm"))
+"""
 
 
 def start(log, models, *flags, launcher=CLICKRATE):
@@ -48,6 +59,40 @@ def test_a_checkpoint_whose_values_had_other_rows_is_not_resumed(cli, log_file, 
     assert "Resuming" in same.out and "Validation at" in reordered.out and "Resuming" not in reordered.out
 
 
+def test_a_checkpoint_outlives_a_failed_rerun_and_a_damaged_one_is_passed_over(
+    cli, log_file, tmp_path, monkeypatch, caplog
+):
+    command = "train", log_file, "--out", tmp_path, *FLAGS, "--epochs", 1, "--checkpoint-seconds", 1e-6
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "forget_checkpoint", lambda _: None)
+        cli(*command)
+    (checkpoint,) = tmp_path.glob(".checkpoint-*")
+
+    assert "a folder that exists" in cli(*command, "--scratch", tmp_path / "absent").err and checkpoint.exists()
+
+    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    (tmp_path / f".{checkpoint.name}.0123abcd.partial").touch()
+    afresh = cli(*command)
+
+    assert f"{checkpoint} cannot be read" in caplog.text and "Published" in afresh.out
+    assert not list(tmp_path.glob(".*checkpoint-*"))
+
+
+def test_a_checkpoint_that_does_not_fit_leaves_the_last_one_and_says_why(tmp_path, caplog):
+    checkpoint = Checkpoint(tmp_path / "checkpoint", "digest", 0, Machine(torch.device("cpu")))
+    checkpoint.save({"step": 1})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
+    try:
+        checkpoint.save({"step": 2, "table": torch.zeros(2**21)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert f"cannot write a checkpoint in {tmp_path}" in caplog.text and "File too large" in caplog.text
+    assert checkpoint.load()["step"] == 1 and len(list(tmp_path.iterdir())) == 1
+
+
 def test_a_run_killed_while_publishing_leaves_models_servable_and_prune_tidies_up(own_models, new_rows):
     store, live = Store(own_models), Scorer(own_models).version
     with start(new_rows, own_models, "--epochs", 1) as run:
@@ -70,7 +115,8 @@ def test_two_runs_into_one_folder_both_publish(new_rows, tmp_path):
 def test_two_processes_under_torchrun_publish_one_model_as_good_as_one_process(tmp_path):
     log = write(tmp_path / "log.csv", mixed_log(20_001))  # an odd number, so no even split
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
-    launcher = [*torchrun, "--master-port", free_port(), "-m", "clickrate_service"]
+    (tmp_path / "checked.py").write_text(WITH_NO_THREAD_LEFT)
+    launcher = [*torchrun, "--master-port", free_port(), tmp_path / "checked.py"]
 
     assert start(log, tmp_path / "two", "--epochs", 2, "--batch-size", 255, launcher=launcher).wait(180) == 0
     train(tmp_path / "one", log, batch_size=256)

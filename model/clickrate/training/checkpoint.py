@@ -1,13 +1,17 @@
 """What a killed run resumes from."""
 
+import logging
 import time
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
 
 from clickrate.training.machine import Machine
 from clickrate.versions.atomic import replacing
+
+log = logging.getLogger(__name__)
 
 
 class Checkpoint:
@@ -23,7 +27,10 @@ class Checkpoint:
     def load(self) -> dict[str, Any] | None:
         state: dict[str, Any] = {}
         if self.path and self.path.exists():
-            state = torch.load(self.path, "cpu", weights_only=True, mmap=True)
+            try:
+                state = torch.load(self.path, "cpu", weights_only=True, mmap=True)
+            except (OSError, RuntimeError, UnpicklingError):
+                log.warning("%s cannot be read, so training starts from the beginning", self.path)
         usable = self._machine.agreed(state.get("vocabulary") == self._vocabulary)
         return state if all(usable) else None  # all processes resume, or none
 
@@ -32,8 +39,12 @@ class Checkpoint:
         return bool(self.path) and self._machine.rank == 0 and time.monotonic() - self._last >= self._interval_seconds
 
     def save(self, state: dict[str, Any]) -> None:
+        """Training goes on if this fails: there may be room again by the time that it publishes."""
         assert self.path
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self.path) as staged, staged.open("wb") as file:
-            torch.save(state | {"vocabulary": self._vocabulary}, file)
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(self.path) as staged, staged.open("wb") as file:
+                torch.save(state | {"vocabulary": self._vocabulary}, file)
+        except (OSError, RuntimeError) as error:  # torch raises the second while it handles the first
+            log.warning("cannot write a checkpoint in %s: %s", self.path.parent, error.__context__ or error)
         self._last = time.monotonic()

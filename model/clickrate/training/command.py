@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from clickrate.errors import OptionError, TrainingError, VersionError
+from clickrate.errors import DivergenceError, OptionError, VersionError
 from clickrate.export.publish import Published, publish
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
@@ -44,7 +44,7 @@ def train_into(
             print(f"Taking the schema and options of {earlier.version}, where flags do not say otherwise.")
         try:
             trained = job.train(valid_log, machine, checkpoints=models)
-        except TrainingError:
+        except DivergenceError:
             job.forget_checkpoint()  # it would only diverge again
             raise
         if machine.rank:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from clickrate.errors import TrainingError
+from clickrate.errors import DivergenceError
 from clickrate.options import Options
 from clickrate.training.batches import Batch
 from clickrate.training.fused import fastest_form
@@ -93,5 +93,5 @@ class Learner:
         self.rows.steps = state["steps"]
 
 
-def diverged(sign: str) -> TrainingError:
-    return TrainingError(f"training diverged: {sign}. Nothing was published; try a lower --learning-rate")
+def diverged(sign: str) -> DivergenceError:
+    return DivergenceError(f"training diverged: {sign}. Nothing was published; try a lower --learning-rate")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 
 import torch
 import torch.distributed as dist
@@ -79,6 +80,8 @@ def training_machine(options: Options) -> Iterator[Machine]:
         if on_gpu:
             torch.cuda.set_device(device)
         if processes > 1:
+            # Imported any later, it keeps the group in a default argument, and gloo's threads may abort the exit.
+            import_module("torch.distributed.nn")
             # Each process parses the whole log before its first collective call.
             dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(hours=2))
             restore.callback(dist.destroy_process_group)

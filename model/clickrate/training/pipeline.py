@@ -28,6 +28,7 @@ from clickrate.training.run import Run
 from clickrate.training.split import TRAIN, split_rows
 from clickrate.training.spool import spool_logs
 from clickrate.training.trained import Evidence, Learned, Parent, Trained
+from clickrate.versions.atomic import remove
 from clickrate.versions.manifest import FileRecord, Training
 
 MAX_SLOTS = 300  # the product layer grows with the square of this
@@ -131,7 +132,7 @@ class Job:
 
     def forget_checkpoint(self) -> None:
         if self.checkpoint_path:
-            self.checkpoint_path.unlink(missing_ok=True)
+            remove(self.checkpoint_path)
 
     def _identity(self, files: Sequence[FileRecord], training_files: int, machine: Machine) -> str:
         parent = self.parent and self.parent.manifest.version

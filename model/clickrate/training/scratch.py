@@ -1,5 +1,6 @@
 """Arrays that live on disk."""
 
+import errno
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ class ScratchArray:
         try:
             self._file = tempfile.TemporaryFile(dir=self.folder, buffering=0)  # noqa: SIM115
         except OSError as error:
-            raise self._no_room(error) from None
+            raise self._failure(error) from None
 
     def append(self, rows: Array) -> None:
         # Written, not mapped: a full disk is then an error and not a SIGBUS.
@@ -28,7 +29,7 @@ class ScratchArray:
             while remaining:
                 remaining = remaining[self._file.write(remaining) :]
         except OSError as error:
-            raise self._no_room(error) from None
+            raise self._failure(error) from None
         self.length += len(rows)
 
     def mapped(self) -> Array:
@@ -38,8 +39,10 @@ class ScratchArray:
         """A mapping outlives this."""
         self._file.close()
 
-    def _no_room(self, error: OSError) -> TrainingError:
+    def _failure(self, error: OSError) -> TrainingError:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        need = "8 bytes for each field of each row" if full else "a folder that exists and can be written to"
         return TrainingError(
             f"cannot write scratch files in {self.folder}: {error.strerror}. "
-            "Training needs 8 bytes there for each field of each row; choose another folder with --scratch"
+            f"Training needs {need}; choose another folder with --scratch"
         )

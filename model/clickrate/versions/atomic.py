@@ -1,5 +1,6 @@
 """Writes that a crash cannot leave half done."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterator
@@ -27,3 +28,9 @@ def replacing(path: Path) -> Iterator[Path]:
         flush(path.parent)
     finally:
         staged.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """With whatever a killed `replacing` left of it."""
+    for each in (path, *path.parent.glob(f".{glob.escape(path.name)}.*.partial")):
+        each.unlink(missing_ok=True)
