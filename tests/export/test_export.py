@@ -42,18 +42,19 @@ def test_every_architecture_is_published_and_scores_alike_on_both_backends(optio
         assert agree(scorer.predict(TEST.slice(0, 1)), model.predict_proba(TEST)[:1, 1])
 
 
-def test_a_wide_model_folds_exactly(tmp_path):
+@pytest.mark.parametrize("shared", [21, 36], ids=["pairs-apart", "one-matrix"])
+def test_a_wide_model_folds_exactly(tmp_path, shared):
     rng = np.random.default_rng(0)
     table = pa.table({"click": rng.integers(2, size=500)} | {f"f{n}": rng.integers(9, size=500) for n in range(41)})
     train(
         tmp_path / "m",
         write(tmp_path / "log.csv", table),
-        context=[f"f{n}" for n in range(21)],
+        context=[f"f{n}" for n in range(shared)],
         embedding_l2=0,
         learning_rate=0.02,
     )
     scorer, rows = Scorer(tmp_path / "m"), table.slice(0, 300).to_pylist()
-    context = {f"f{n}": rows[0][f"f{n}"] for n in range(21)}
+    context = {f"f{n}": rows[0][f"f{n}"] for n in range(shared)}
 
     assert agree(scorer.predict([row | context for row in rows]), [scorer.predict([row | context])[0] for row in rows])
 

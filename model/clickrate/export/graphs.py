@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from clickrate.features.schema import Schema
 from clickrate.nn.pnn import PNN
 from clickrate.scoring.inputs import input_width
+from clickrate.scoring.network import inputs_with_own_weights
 from clickrate.versions.manifest import Layout
 
 
@@ -64,6 +65,7 @@ class Folded(nn.Module):
         self.pnn, self.width, self.split = general.pnn, general.width, general.layout.context_slots
         self.items = items = general.slots - self.split
         linear, pairs = general.item_weight.split([self.width * items, len(general.item_weight) - self.width * items])
+        self.pairs_apart = inputs_with_own_weights(items, self.width) < input_width(items, self.width, 0, True)
         by_item = pairs.split([self.split + item for item in range(items)])
         self.register_buffer("context_weight", general.context_weight)
         self.register_buffer("own_weight", linear.reshape(self.width, -1).clone())
@@ -77,5 +79,9 @@ class Folded(nn.Module):
         bias = torch.addmm(self.pnn.linear.bias, context, self.context_weight)  # (1, H)
         embeddings = context[:, : self.width * self.split].reshape(self.width, self.split)
         weight = torch.addmm(self.own_weight, embeddings, self.cross_weight).reshape(self.width * self.items, -1)
-        weight = torch.cat([weight, self.pair_weight]) if self.items > 1 else weight
+        if self.pairs_apart:
+            items, pairs = items.split([self.width * self.items, len(self.pair_weight)], 1)
+            bias = torch.addmm(bias, pairs, self.pair_weight)
+        elif self.items > 1:
+            weight = torch.cat([weight, self.pair_weight])
         return self.pnn.finish(torch.addmm(bias, items, weight))

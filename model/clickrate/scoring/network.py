@@ -14,6 +14,15 @@ Graph = Callable[..., Array]  # (items) or (items, context) -> logits; see expor
 _COPY_IN_PRODUCTS = 26  # measured: writing one weight of a request's own matrix takes as long as this many products
 
 
+def inputs_with_own_weights(items: int, width: int) -> int:
+    """How many of the folded graph's inputs go through the matrix that it makes for each run.
+
+    The embeddings must. Their pair products go along, which saves a second multiplication, unless they are more.
+    """
+    embeddings, all_inputs = (input_width(items, width, 0, pairs) for pairs in (False, True))
+    return all_inputs if all_inputs <= 2 * embeddings else embeddings
+
+
 @dataclass(frozen=True)
 class Network:
     embedder: Embedder
@@ -27,7 +36,7 @@ class Network:
     def _fold_from_rows(self) -> int:
         """From here on, leaving out the context-item products saves what making a run's own weights costs."""
         items, width = len(self.embedder.bag_columns) - self.context_slots, self.embedder.width
-        copying = _COPY_IN_PRODUCTS * input_width(items, width, 0, True)
+        copying = _COPY_IN_PRODUCTS * inputs_with_own_weights(items, width)
         return 0 if self.always_fold else width + copying // (items * self.context_slots)
 
     def logits(self, encoded: Encoded) -> Array:
