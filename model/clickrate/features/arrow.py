@@ -96,7 +96,7 @@ def as_column(field: Field, values: pa.Array | pa.ChunkedArray) -> Column:
 def _floats(values: pa.Array) -> Array:
     if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
         values = values.cast(pa.float64(), safe=False)
-    floats: Array = values.to_numpy(zero_copy_only=False).astype(np.float64)
+    floats: Array = values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
     return floats
 
 
@@ -124,5 +124,5 @@ def _lists(values: pa.Array) -> Lists:
     members = plain(pc.list_flatten(values))
     if pa.types.is_struct(members.type) and members.type.num_fields == 2:
         ids, weights = members.flatten()
-        return Lists(_texts(plain(ids)), _floats(weights), bounds)
+        return Lists(_texts(plain(ids)), _floats(weights).copy(), bounds)
     return Lists(_texts(members), np.ones(len(members)), bounds)

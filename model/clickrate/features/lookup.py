@@ -139,7 +139,7 @@ def look_up(
     magnitudes, rates = slot_values[:BLOCK_ROWS], slot_values[BLOCK_ROWS:]
     for start in range(0, rows, BLOCK_ROWS):
         block = min(BLOCK_ROWS, rows - start)
-        first, ahead = (copied if start else 0), 1 + _PROBES_AHEAD // block
+        first, ahead = (copied if start else 0), min(1 + _PROBES_AHEAD // block, count)
         for announced in range(first, count + ahead):
             if announced < count:
                 column = uint64(slots[announced, COLUMN])
