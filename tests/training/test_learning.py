@@ -9,10 +9,10 @@ from clickrate import PNNClassifier
 from clickrate.errors import DataError, TrainingError
 from clickrate.features.lookup import FIRST_ROW, MISSING_ROW, UNSEEN_ROW
 from clickrate.synthetic import ad_log
-from clickrate.training.metrics import log_loss
+from clickrate.training.metrics import auc, log_loss
 from support import SMALL, mixed_log
 
-LOG = ad_log(4000)[0]
+LOG = ad_log(20_000)[0]  # from a few thousand rows the model learns only the base rate
 
 
 def fitted(table=LOG, fit=None, **options):
@@ -21,6 +21,19 @@ def fitted(table=LOG, fit=None, **options):
 
 def ctr(model, table=LOG):
     return model.predict_proba(table)[:, 1]
+
+
+@pytest.fixture(scope="module")
+def usual():
+    return fitted()
+
+
+def test_the_model_of_these_tests_learns(usual):
+    test = ad_log(20_000, seed=1)[0]
+
+    scores = ctr(usual, test)
+
+    assert auc(scores, test["click"].to_numpy()) > 0.62 and scores.std() > 0.02
 
 
 def test_the_same_seed_gives_the_same_model_and_another_seed_does_not():
@@ -49,10 +62,10 @@ def test_the_same_seed_gives_the_same_model_and_another_seed_does_not():
     ],
     ids=str,
 )
-def test_each_option_changes_the_model(option):
+def test_each_option_changes_the_model(usual, option):
     scores = ctr(fitted(**option))
 
-    assert abs(scores - ctr(fitted())).max() > 1e-4
+    assert abs(scores - ctr(usual)).max() > 1e-4
     assert scores.mean() == pytest.approx(LOG["click"].to_numpy().mean(), rel=0.25)
 
 
