@@ -10,6 +10,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from clickrate.kernel_cache import KernelCache
+
 Array: TypeAlias = NDArray[Any]
 Word: TypeAlias = Any  # a uint64 inside a kernel; mixing one with a signed integer gives a float
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,10 +24,9 @@ _FLAGS = {"nogil": True, "_nrt": False, "error_model": "numpy"}
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    try:
-        return cast(Function, numba.njit(cache=True, **_FLAGS)(function))
-    except RuntimeError:  # no cache folder is writable, and a read-only install must still start
-        return cast(Function, numba.njit(**_FLAGS)(function))
+    dispatcher = numba.njit(**_FLAGS)(function)
+    dispatcher._cache = KernelCache(function, __name__)
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
