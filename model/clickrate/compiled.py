@@ -50,16 +50,26 @@ def machine_operation(function: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(function))
 
 
-def element_address(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [at])
+def element_address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: Any) -> Any:
+    """Of `count` elements of the flattened array. With NUMBA_BOUNDSCHECK=1, an IndexError if any lies outside it."""
+    parts = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck:
+        assert array_type.layout == "C", f"{array_type} cannot be flattened"
+        count = at.type(count) if isinstance(count, int) else builder.sext(count, at.type)
+        with builder.if_then(builder.icmp_signed(">", count, at.type(0))):
+            for index in (at, builder.add(at, builder.sub(count, at.type(1)))):
+                cgutils.do_boundscheck(context, builder, index, parts.nitems)
+    return builder.gep(parts.data, [at])
 
 
 @machine_operation
 def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """Start loading element `at` of the flattened array into the cache."""
+    """Start loading element `at` of the flattened array into the cache. It may lie outside the array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(element_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        address = builder.bitcast(
+            element_address(context, builder, array, arguments[0], arguments[1], 0), cgutils.voidptr_t
+        )
         int32 = ir.IntType(32)
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         call = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
@@ -90,7 +100,7 @@ def load_word(_: Any, data: Any, at: Any) -> Any:
     """Eight bytes from `at`, little-endian."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = element_address(context, builder, data, *arguments)
+        address = element_address(context, builder, data, arguments[0], arguments[1], 64 // data.dtype.bitwidth)
         return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
 
     return types.uint64(data, types.intp), generate

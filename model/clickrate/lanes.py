@@ -1,8 +1,8 @@
 """Sixteen float32s at a time, for kernels whose loops are too short for the automatic vectoriser.
 
-LLVM maps a vector to whatever registers the CPU has. An index is into the flattened array, and nothing here checks a
-bound. An int16 array holds bfloat16s, which loads widen and stores round. A store to a uint8 array rounds to a whole
-number from -128 to 127, and adds BYTE_ZERO.
+LLVM maps a vector to whatever registers the CPU has. An index is into the flattened array, and is checked only under
+NUMBA_BOUNDSCHECK=1. An int16 array holds bfloat16s, which loads widen and stores round. A store to a uint8 array rounds
+to a whole number from -128 to 127, and adds BYTE_ZERO.
 """
 
 from typing import Any
@@ -33,9 +33,12 @@ def in_whole_vectors(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: Any = None) -> Any:
+    """To a vector, of which `count` lanes at most will be touched."""
+    lanes = ir.IntType(32)(LANES)
+    touched = LANES if count is None else builder.select(builder.icmp_signed("<", count, lanes), count, lanes)
     stored = {types.float32: _VECTOR, types.int16: _HALVES, types.uint8: _BYTES}[array_type.dtype]
-    return builder.bitcast(element_address(context, builder, array_type, array, at), stored.as_pointer())
+    return builder.bitcast(element_address(context, builder, array_type, array, at, touched), stored.as_pointer())
 
 
 def _repeated(builder: Any, scalar: Any) -> Any:
@@ -90,7 +93,7 @@ def load_first(_: Any, array: Any, at: Any, count: Any) -> Any:
     """Reads `count` elements at most. The other lanes are 0."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _pointer(context, builder, array, *arguments[:2])
+        pointer = _pointer(context, builder, array, *arguments)
         stored = pointer.type.pointee
         return _widened(builder, _masked(builder, "load", stored, [], pointer, arguments[2], [stored(None)]))
 
@@ -111,7 +114,7 @@ def store_first(_: Any, array: Any, at: Any, count: Any, vector: Any) -> Any:
     """Writes `count` elements at most."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _pointer(context, builder, array, *arguments[:2])
+        pointer = _pointer(context, builder, array, *arguments[:3])
         stored = _rounded(builder, arguments[3], pointer.type.pointee)
         _masked(builder, "store", ir.VoidType(), [stored], pointer, arguments[2], [])
 
