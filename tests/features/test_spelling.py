@@ -2,8 +2,11 @@
 
 import csv
 import json
+import re
 import time
 from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+from itertools import product
 
 import msgspec
 import numpy as np
@@ -12,7 +15,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clickrate.errors import RequestError
@@ -101,6 +104,78 @@ def test_short_runs_of_digits_are_their_number_and_their_neighbours_in_ascii_are
     found = read_leniently(Rules([field]), [as_column(field, pa.array(texts))], len(texts)).words[:, 0]
 
     assert found.tolist() == [np.float64(text).view(np.uint64) if text.isdigit() else UNREADABLE for text in texts]
+
+
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?")
+LOOKS_LIKE_AN_ID = re.compile(r"\+.*|-?0\d.*|-?\d+[eE]\d+")
+
+
+def category(text):
+    """What docs/data.md says that a text stands for."""
+    return Decimal(text) if NUMBER.fullmatch(text) and not LOOKS_LIKE_AN_ID.fullmatch(text) else text
+
+
+def grouped(values):
+    return [values.index(value) for value in values]
+
+
+@st.composite
+def near_decimals(draw):
+    """A number, and others a sign, a digit or a power of ten away. Many have about the 19 digits that a word holds."""
+    length = draw(st.integers(1, 45) | st.integers(17, 22))
+    digits = draw(st.lists(st.sampled_from([0, 0, 0, 9, *range(10)]), min_size=length, max_size=length))
+    at, power = draw(st.integers(0, length - 1)), draw(st.integers(-3, 3) | st.integers(-60, 40))
+    others = [*digits[:at], (digits[at] + 1) % 10, *digits[at + 1 :]], [*digits[:at], 0, *digits[at:]], digits[::-1]
+    numbers = [(0, digits, power), (1, digits, power), (0, digits, power + 1), *((0, each, power) for each in others)]
+    return list(map(Decimal, numbers))
+
+
+def spellings_of(number):
+    """All are JSON numbers too."""
+    plain, (mantissa, power) = f"{number:f}", f"{number:e}".split("e")
+    point = "" if "." in plain else "."
+    return [
+        plain,
+        f"{plain}{point}0",
+        f"{plain}{point}{'0' * 25}",
+        f"{mantissa}e{power}",
+        f"{mantissa}E{int(power):+04}",
+    ]
+
+
+@settings(max_examples=300)
+@given(near_decimals())
+def test_decimals_are_one_category_just_where_they_are_equal(numbers):
+    spelled = [(number, each) for number in numbers for text in spellings_of(number) for each in (text, f'" {text}"')]
+    values, texts = zip(*spelled, strict=True)
+
+    assert grouped(from_json("categorical", *texts)) == grouped(values)
+
+
+@settings(max_examples=300)
+@given(near_decimals())
+def test_decimal_text_is_read_as_its_number(numbers):
+    for number in numbers:
+        found = from_json("numeric", *map(json.dumps, spellings_of(number)))
+
+        assert found == pytest.approx([float(number)] * len(found), rel=1e-15, abs=0)
+        if len(number.as_tuple().digits) <= 15 and -22 <= number.as_tuple().exponent <= 0:
+            assert set(found) == {float(number)}
+
+
+def test_every_short_text_of_the_signs_of_numbers_is_read_as_decimal_reads_it():
+    texts = ["".join(each) for length in range(1, 6) for each in product("015.-+eE", repeat=length)]
+    field, firsts = Field("x", "numeric"), ({}, {})
+
+    words = from_json("categorical", *map(json.dumps, texts))
+    numbers = read_leniently(Rules([field]), [as_column(field, pa.array(texts))], len(texts)).words[:, 0]
+
+    for text, word, cell, number in zip(texts, words, numbers, numbers.view(np.float64), strict=True):
+        assert firsts[0].setdefault(word, text) == firsts[1].setdefault(category(text), text)
+        if NUMBER.fullmatch(text):
+            assert number == pytest.approx(float(Decimal(text)), rel=1e-15, abs=0), text
+        else:
+            assert cell == (MISSING if text in ("-", "--") else UNREADABLE), text
 
 
 @pytest.mark.parametrize("zone", ["UTC", "America/New_York"])

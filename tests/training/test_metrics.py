@@ -66,6 +66,23 @@ def test_paired_intervals_cover_the_truth_95_times_in_100(difference):
     assert 0.91 <= covered / 300 <= 0.98
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("difference", "figure", "better"),
+    [(metrics.auc_difference, reference.roc_auc_score, 1), (metrics.log_loss_difference, reference.log_loss, -1)],
+)
+def test_a_difference_is_the_models_figure_less_the_baselines(difference, figure, better, weighted):
+    logits, labels, rng = sample(3000)
+    noisy, weights = (logits + rng.normal(0, 1, 3000)).round(1), rng.uniform(0, 3, 3000) if weighted else None
+    ours, theirs = (figure(labels, sigmoid(each), sample_weight=weights) for each in (logits, noisy))
+
+    found, reverse = difference(logits, noisy, labels, weights), difference(noisy, logits, labels, weights)
+
+    assert found.difference == pytest.approx(ours - theirs)
+    assert np.sign([found.low, found.high]).tolist() == [better, better]
+    assert (reverse.low, reverse.high) == pytest.approx((-found.high, -found.low))
+
+
 def test_many_clicks_undo_a_miscalibration():
     logits, labels, _ = sample(200_000)
 
