@@ -21,6 +21,7 @@ from clickrate.features.inference import infer_schema
 from clickrate.logs.log import Log
 from clickrate.options import Options
 from clickrate.training.console import Console
+from clickrate.training.copies import Twins
 from clickrate.training.learner import Learner
 from clickrate.training.machine import Machine
 from clickrate.training.run import Run
@@ -125,7 +126,12 @@ def encoding_seconds(path):
         schema = infer_schema(log, options).schema
         spool = spool_logs([log], schema, None, Console(False).bar("", ""))
         encoder = Run(
-            spool, split_rows(spool, schema, options), schema, options, Machine(torch.device("cpu")), None
+            spool,
+            split_rows(spool, schema, options, Twins.of(spool)),
+            schema,
+            options,
+            Machine(torch.device("cpu")),
+            None,
         ).fitted.encoder
         for chunk in spool.chunks():
             encoder.encode(spool.cells.take(chunk))

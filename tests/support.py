@@ -52,10 +52,10 @@ def write(path, table):
     return path
 
 
-def train(models, *data, valid=(), continue_from=None, fresh=False, **options):
+def train(models, *data, valid=(), continue_from=None, fresh=False, share=1.0, **options):
     from clickrate.training.command import train_into
 
-    return train_into(models, list(map(str, data)), SMALL | options, list(map(str, valid)), continue_from, fresh)
+    return train_into(models, list(map(str, data)), SMALL | options, list(map(str, valid)), continue_from, fresh, share)
 
 
 def read(*paths, schema=None, **options):

@@ -2,13 +2,14 @@
 
 import json
 import os
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from clickrate.errors import OptionError, needs_train_extra
+from clickrate.errors import OptionError, needs_train_extra, printable
 from clickrate.flags import with_flags
 from clickrate.options import (
     Dialect,
@@ -66,19 +67,35 @@ def train(
         Path | None, typer.Option("--from", metavar="MODELS", help="Continue this version on new rows.")
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Take no schema or options from the live version.")] = False,
+    no_promote: Annotated[
+        bool, typer.Option("--no-promote", help="Publish and judge the version, but leave it to you to promote.")
+    ] = False,
+    canary: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="If it passes, give it only this share of the requests.")
+    ] = None,
 ) -> None:
-    """Train on a click log and publish a version. Exits with 3 if that version is not made live."""
+    """Train on a click log and publish a version. Exits with 3 if that version is held back."""
+    if canary is not None and no_promote:
+        raise OptionError("--canary gives the version requests and --no-promote gives it none; choose one")
+    if canary is not None and not 0 < canary < 1:
+        raise OptionError(f"--canary: should be above 0 and below 1, got {canary}")
+    share = 0.0 if no_promote else canary or 1.0
     given = read_config(config) | given
     checked(Options, given)
     with needs_train_extra("train"):
         from clickrate.training.command import train_into
-    published = train_into(out, data, given, valid or (), continue_from, fresh)
-    if published and published.live:
-        print(f"Published {published.folder}. It is live: {published.reason}.")
-    elif published:
-        typer.echo(f"Published {published.folder}. It is NOT live: {published.reason}.", err=True)
-        typer.echo(f"To make it live anyway: clickrate promote {out} {published.version}", err=True)
+    published = train_into(out, data, given, valid or (), continue_from, fresh, share)
+    if not published:
+        return
+    part = {"live": "live", "canary": f"a canary for {share:g} of the requests", "withheld": "NOT live"}[published.role]
+    typer.echo(f"Published {published.folder}. It is {part}: {printable(published.reason)}.", err=published.held_back)
+    promoting = ["clickrate", "promote", str(out), published.version]
+    if published.held_back:
+        as_canary = ["--share", str(canary)] if canary else []
+        typer.echo(f"To let it serve anyway: {shlex.join(promoting + as_canary)}", err=True)
         raise typer.Exit(NOT_PROMOTED)
+    if not published.live:
+        print(f"To make it live: {shlex.join(promoting)}")
 
 
 @app.command()
@@ -166,7 +183,7 @@ def explain(
 
 @app.command()
 def versions(models: Models, as_json: AsJson = False) -> None:
-    """List the versions and their validation figures."""
+    """List the versions: their figures, where they came from, and why each serves or does not."""
     from clickrate.versions.listing import as_text_table, listing
     from clickrate.versions.store import Store
 
@@ -185,19 +202,15 @@ def promote(
     """Make a version live, or a canary. Running servers follow."""
     from clickrate.versions.store import Store
 
-    state = Store(models).promote(Path(version).name, share)
-    print(
-        f"{state.live} is live"
-        + (f", and {state.canary} gets {state.share:.4g} of the requests." if state.canary else ".")
-    )
+    print(f"{Store(models).promote(Path(version).name, share).described}.")
 
 
 @app.command()
 def rollback(models: Models) -> None:
-    """End the canary, or else return to the version that was live before."""
+    """Undo the last change of what serves."""
     from clickrate.versions.store import Store
 
-    print(f"{Store(models).rollback().live} is live, and is held there until the next promote.")
+    print(f"{Store(models).rollback().described}. That is held until the next promote.")
 
 
 @app.command()

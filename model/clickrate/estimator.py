@@ -12,12 +12,12 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from clickrate.compiled import Array
 from clickrate.errors import DataError, quoted
-from clickrate.export.publish import Published, publish
 from clickrate.export.version import in_memory
 from clickrate.features.labels import label_value
 from clickrate.logs.log import Log, find_column
 from clickrate.logs.tables import columns_of
 from clickrate.options import Options, training_options
+from clickrate.publishing.publish import Published, publish
 from clickrate.scoring.network import sigmoid
 from clickrate.scoring.scorer import Model
 from clickrate.training.machine import torch_threads, training_machine

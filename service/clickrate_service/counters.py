@@ -91,16 +91,16 @@ class Board:
     """The folder that the workers of one server share. A dead worker's counts stay, so that no total ever falls."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     def create(self, topic: str, size: int) -> Array:
-        path = self._folder / f"{topic}.{os.getpid()}.{secrets.token_hex(4)}"
+        path = self.folder / f"{topic}.{os.getpid()}.{secrets.token_hex(4)}"
         path.write_bytes(bytes(8 * size))
         return np.asarray(np.memmap(path, np.float64, "r+"))
 
     def total(self, topic: str, size: int) -> Array:
         total = np.zeros(size)
-        for path in self._folder.glob(f"{topic}.*"):
+        for path in self.folder.glob(f"{topic}.*"):
             with suppress(OSError, ValueError):  # being created or removed
                 total += np.frombuffer(path.read_bytes()).reshape(size)
         return total
@@ -108,14 +108,14 @@ class Board:
     def remove(self, topic: str) -> None:
         """This worker's part, and those of dead workers."""
         others = set(self.resident_bytes(topic)) - {os.getpid()}
-        for path in self._folder.glob(f"{topic}.*"):
+        for path in self.folder.glob(f"{topic}.*"):
             if _pid(path) not in others:
                 path.unlink(missing_ok=True)
 
     def resident_bytes(self, topic: str) -> dict[int, int]:
         """Of each living worker, by process id. Pages that they share count for each."""
         found = {}
-        for pid in map(_pid, self._folder.glob(f"{topic}.*")):
+        for pid in map(_pid, self.folder.glob(f"{topic}.*")):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, 0)
                 found[pid] = 0

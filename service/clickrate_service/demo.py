@@ -17,7 +17,8 @@ _REQUEST = {
 def demo_models(folder: Path) -> Path:
     """Trains only if the folder has no live version yet."""
     log, models = folder / "synthetic_ads.csv", folder / "models"
-    if models.exists() and Store(models).state().live:
+    store = Store(models)
+    if models.exists() and store.state().live:
         print(f"Using the model in {models}, which was trained on a synthetic log.")
         return models
     from clickrate.training.command import train_into

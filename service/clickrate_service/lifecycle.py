@@ -16,11 +16,13 @@ from clickrate.errors import ClickrateError, VersionError
 from clickrate.scoring.requests import RequestReader
 from clickrate.scoring.runtimes import Runtime
 from clickrate.scoring.scorer import Scorer
-from clickrate.versions.store import State, Store
+from clickrate.versions.state import State
+from clickrate.versions.store import Store
 from clickrate_service.counters import Board, Counters, VersionCounters
 from clickrate_service.logs import fields
 from clickrate_service.routing import Loaded, Routing
 from clickrate_service.settings import Settings
+from clickrate_service.shared_arrays import SharedArrays
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS = 30  # of a failed version whose files have not changed
@@ -28,7 +30,7 @@ _RETRY_SECONDS = 30  # of a failed version whose files have not changed
 
 class Lifecycle:
     def __init__(self, models: Path, settings: Settings, runtime: Runtime, board: Board, counters: Counters) -> None:
-        self.runtime, self.routing, self.state, self.out_of_date = runtime, Routing(), State(), False
+        self.runtime, self.routing, self.state, self.out_of_date = runtime, Routing(), State(live=None), False
         self._store, self._settings, self._board, self._counters = Store(models), settings, board, counters
         self._by_name: dict[str, Loaded] = {}
         self._failures: dict[str, tuple[object, float, ClickrateError]] = {}  # name -> its files then, when, why
@@ -62,7 +64,8 @@ class Lifecycle:
                     log.error("cannot read the models folder", extra=fields(reason=(complaint := str(error))))
 
     def refresh(self) -> None:
-        state, columns = self._store.state(), self._store.columns()
+        # A field that has been accepted stays so, whatever becomes of the version that brought it.
+        state, columns = self._store.state(), sorted({*self._columns, *self._store.columns()})
         if columns != self._columns:
             self._columns = columns
             for loaded in self._by_name.values():
@@ -109,7 +112,7 @@ class Lifecycle:
         folder = self._store.path / name
         if not Store(folder).is_one_version:
             raise VersionError(f"{folder} is absent, or is not a version")
-        scorer = Scorer(folder, **asdict(self.runtime))
+        scorer = Scorer(folder, **asdict(self.runtime), load_array=SharedArrays(self._board.folder).load)
         self._give_reader(scorer)
         slots, topic = len(scorer.schema.slots), hashlib.sha256(name.encode()).hexdigest()[:16]
         unmapped = VersionCounters(slots)

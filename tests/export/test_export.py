@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from clickrate import PNNClassifier, Scorer
-from clickrate.errors import TrainingError
+from clickrate.errors import TrainingError, VersionError
 from clickrate.export.graphs import Folded
 from clickrate.synthetic import ad_log
 from support import SMALL, agree, listing, logit, mixed_log, train, write
@@ -130,9 +130,14 @@ def test_other_architectures_quantise_too(options, tmp_path):
     assert 0 < Scorer(tmp_path, precision="int8").manifest.int8.logit_error_p99 < 0.1
 
 
-def test_int8_that_loses_too_much_is_not_published(with_int8, tmp_path, monkeypatch):
+def test_int8_that_loses_too_much_is_left_out_and_the_version_is_published(with_int8, tmp_path, monkeypatch, caplog):
+    with_int8.save(tmp_path / "int8-live")
     monkeypatch.setattr("clickrate.export.int8._MAX_WEIGHT", 1)
 
-    with pytest.raises(TrainingError, match="int8 costs this model too much"):
-        with_int8.save(tmp_path)
-    assert not list(tmp_path.glob("*/manifest.json"))
+    first, second = with_int8.save(tmp_path / "empty"), with_int8.save(tmp_path / "int8-live")
+
+    assert first.live and "int8 costs this model too much" in caplog.text
+    assert agree(Scorer(first.folder).predict(ad_log(9)[0]), with_int8.predict_proba(ad_log(9)[0])[:, 1])
+    with pytest.raises(VersionError, match="has no int8 graph"):
+        Scorer(first.folder, precision="int8")
+    assert not second.live and "servers with --precision int8 could not load it" in second.reason

@@ -18,6 +18,7 @@ from clickrate.versions.store import Store
 from support import CLICKRATE, Server, clone_version, eventually, free_port, mixed_log, train
 
 ROWS = mixed_log(50, seed=1).to_pylist()
+STATE_FILES = ("state.json", ".state-copy.json")
 needs_proc = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads /proc")
 
 
@@ -59,7 +60,8 @@ def test_while_a_new_version_is_missing_short_or_altered_the_old_one_serves_on(o
 
         eventually(lambda: server.version() == "new")
         assert "embeddings.npy" in entries(server, "cannot load a version")[0]["reason"]
-        (own_models / "state.json").write_text("{")
+        for name in STATE_FILES:
+            (own_models / name).write_text("{")
         eventually(lambda: entries(server, "cannot read the models folder"))
         assert server.version() == "new"
 
@@ -90,6 +92,21 @@ def test_a_field_that_another_version_knows_is_accepted(own_models, tmp_path):
 
         eventually(lambda: server.predict([{"brand": "x"}]).is_success)
         assert server.ctr([{"brand": "x", "click": 1, "id": "r1"}]) == server.ctr([{}])
+
+
+@needs_proc
+def test_overwriting_a_loaded_version_changes_no_score_and_workers_share_one_copy(own_models):
+    with Server(own_models, workers=2) as server:
+        before, pids = server.ctr(ROWS), worker_pids(server)
+        for path in Store(own_models).live_folder().iterdir():
+            path.write_bytes(b"")  # as cp does first
+
+        replies = [httpx.post(f"{server.url}/predict", json={"impressions": ROWS}, trust_env=False) for _ in range(20)]
+
+        assert all(reply.json()["ctr"] == before for reply in replies) and worker_pids(server) == pids
+        maps = [Path(f"/proc/{pid}/maps").read_text().splitlines() for pid in pids]
+        first, second = ({line.split()[4] for line in lines if "/memfd:" in line} for lines in maps)  # inodes
+        assert first == second and len(first) == 2
 
 
 @needs_proc
@@ -150,7 +167,8 @@ def test_a_killed_worker_is_replaced_and_every_scrape_still_has_every_request(mo
 def test_a_replacement_that_cannot_start_does_not_stop_the_others(own_models):
     with Server(own_models, workers=2) as server:
         state = (own_models / "state.json").read_text()
-        (own_models / "state.json").write_text("{")
+        for name in STATE_FILES:
+            (own_models / name).write_text("{")
         os.kill(worker_pids(server)[0], signal.SIGKILL)
         eventually(lambda: entries(server, "a replacement worker could not start"))
         assert eventually(server.version)

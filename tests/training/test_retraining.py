@@ -1,5 +1,7 @@
 """Training into a MODELS that has a live version, and continuing from one."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -49,8 +51,9 @@ def test_the_live_version_is_not_judged_on_rows_that_it_learned_from(tmp_path):
     # Two thirds of the new window are old rows, whose labels the live version's click rates have memorised.
     published = train(tmp_path / "models", write(tmp_path / "new.csv", noise), holdout=0.3)
 
-    judged = int(published.reason.split()[1].replace(",", ""))
-    assert published.live and memorised.training.refitted
+    judged = int(re.search(r"on (\S+) rows that neither", published.reason)[1].replace(",", ""))
+    assert published.reason.startswith("it does not beat the base rate")  # but it is not worse
+    assert memorised.training.refitted
     assert 900 < judged < 1100  # of 1,800: about 600 new rows, and the 400 that the live version was measured on
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -41,6 +42,77 @@ def test_rollback_first_ends_a_canary(cli, store):
 
     cli("rollback", store.path)
     assert statuses(cli, store) == {"v4": "live, held", "v3": "previous"}
+
+
+def serving(store):
+    return tuple(dict(store.state().serving).values())
+
+
+@pytest.mark.parametrize(
+    ("changes", "restored"),
+    [
+        ([("v1", 0.1), ("v1", 0.5)], ("v4", None, 0)),
+        ([("v1", 0.1), ("v1", 1)], ("v4", None, 0)),
+        ([("v1", 0.1), ("v2", 1)], ("v4", "v1", 0.1)),
+        ([("v1", 0.1), ("v2", 0.3)], ("v4", "v1", 0.1)),
+        ([("v1", 0.1), ("v4", 1)], ("v4", "v1", 0.1)),
+        ([("v4", 1)], ("v3", None, 0)),
+    ],
+    ids=["share raised", "canary promoted", "another promoted", "canary replaced", "canary ended", "no change"],
+)
+def test_rollback_undoes_the_last_change_of_what_serves_also_after_a_prune(store, changes, restored):
+    for version, share in changes:
+        store.promote(version, share)
+    store.prune(keep=0)
+
+    store.rollback()
+
+    assert serving(store) == restored and store.state().hold
+
+
+def test_rollbacks_never_return_to_a_version_that_was_rolled_back(store):
+    store.promote("v2")
+
+    assert [store.rollback().live for _ in range(3)] == ["v4", "v3", "v1"]
+
+
+def test_a_state_file_of_the_first_release_still_rolls_back(store):
+    (store.path / "state.json").write_text('{"live": "v3", "history": ["v1", "v2"], "canary": "v4", "share": 0.5}')
+
+    assert serving(store) == ("v3", "v4", 0.5)
+    assert [store.rollback().live for _ in range(3)] == ["v3", "v2", "v1"]
+
+
+@pytest.mark.parametrize("content", [None, "", '{"live": "v', "{}", "[]", "\0" * 99])
+def test_a_lost_or_damaged_state_file_changes_nothing_and_the_next_change_mends_it(store, content):
+    before, path = store.rollback(), store.path / "state.json"
+
+    path.unlink() if content is None else path.write_text(content)
+
+    assert Store(store.path).state() == before and Scorer(store.path).version == "v3"
+    store.promote("v2")
+    assert json.loads(path.read_text())["live"] == "v2"
+
+
+def test_with_its_copy_damaged_too_nothing_is_guessed_and_promote_mends_it(cli, store):
+    for name in ("state.json", ".state-copy.json"):
+        (store.path / name).write_text("{")
+
+    message = cli("versions", store.path).err
+
+    assert f"clickrate promote {store.path} VERSION" in message and "delete" not in message
+    assert cli("promote", store.path, "v2").code == 0 and serving(store) == ("v2", None, 0)
+
+
+def test_a_pruned_versions_columns_are_still_accepted(store):
+    manifest = read_manifest(store.path / "v1")
+    manifest.fields = replace(manifest.fields, columns=(*manifest.fields.columns, "brand"))
+    manifest.write(store.path / "v1")
+
+    for keep in (3, 0):
+        assert Store(store.path).prune(keep)
+
+    assert agree(Scorer(store.path).predict([{"brand": "x"}]), Scorer(store.path).predict([{}]))
 
 
 def test_prune_spares_the_live_previous_and_canary_versions_and_foreign_folders(cli, store):

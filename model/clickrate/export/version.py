@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from clickrate.compiled import Array
-from clickrate.errors import TrainingError
 from clickrate.export.graphs import Folded, General, choose_layout
 from clickrate.export.int8 import quantized
 from clickrate.export.parity import check_parity, torch_logits
@@ -71,7 +70,7 @@ def write_version(trained: Trained, version: str, folder: Path) -> Manifest:
     check_parity(model, folder, layout, trained.evidence.cells, schema.context_fields)
 
     fp32 = Model(schema, encoder, open_network(folder, layout, encoder.list_slots, Runtime(device="cpu")))
-    int8 = None
+    int8 = int8_refusal = None
     if trained.options.int8:
         (folder / files.INT8_GRAPH).write_bytes(
             quantized(graphs["general"], _graph_inputs(fp32, trained)).SerializeToString()
@@ -79,6 +78,10 @@ def write_version(trained: Trained, version: str, folder: Path) -> Manifest:
         int8 = _judge_int8(
             trained, fp32, open_network(folder, layout, encoder.list_slots, Runtime(device="cpu", precision="int8"))
         )
+        if int8_refusal := _int8_refusal(int8, len(trained.evidence.labels)):
+            log.warning("publishing without an int8 graph: %s", int8_refusal)
+            (folder / files.INT8_GRAPH).unlink()
+            int8 = None
     write_report(trained, model, version, folder / files.REPORT)
     manifest = Manifest(
         version=version,
@@ -87,6 +90,7 @@ def write_version(trained: Trained, version: str, folder: Path) -> Manifest:
         layout=layout,
         training=trained.record,
         int8=int8,
+        int8_refusal=int8_refusal,
         samples=trained.examples,
         sample_logits=torch_logits(model, encoder.encode(fp32.read(trained.examples))).tolist(),
         files=[FileRecord.of(path, path.name) for path in sorted(folder.iterdir()) if not path.name.startswith(".")],
@@ -114,7 +118,7 @@ def _judge_int8(trained: Trained, fp32: Model, network: Network) -> Int8:
     int8, evidence = Model(fp32.schema, fp32.encoder, network), trained.evidence
     exact, rounded = (model.logits(evidence.cells) for model in (fp32, int8))
     before, after = (metrics.measure(logits, evidence.labels, evidence.weights) for logits in (exact, rounded))
-    result = Int8(
+    return Int8(
         auc_loss=(before.auc or 0) - (after.auc or 0),
         relative_log_loss=after.log_loss / before.log_loss - 1,
         relative_mean_ctr=abs(after.mean_ctr / before.mean_ctr - 1),
@@ -122,10 +126,13 @@ def _judge_int8(trained: Trained, fp32: Model, network: Network) -> Int8:
         logit_error_max=abs(rounded - exact).max(),
         sample_logits=int8.logits(int8.read(trained.examples)).tolist(),
     )
+
+
+def _int8_refusal(cost: Int8, rows: int) -> str | None:
     for name, limit in _INT8_LIMITS.items():
-        if not getattr(result, name) <= limit:
-            raise TrainingError(
-                f"int8 costs this model too much: its {name} is {getattr(result, name):.2g} on "
-                f"{len(exact):,} validation rows, and the limit is {limit}. Nothing was published; train with --no-int8"
+        if not getattr(cost, name) <= limit:
+            return (
+                f"int8 costs this model too much: its {name} is {getattr(cost, name):.2g} on {rows:,} validation rows, "
+                f"and the limit is {limit}"
             )
-    return result
+    return None

@@ -3,13 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from clickrate.errors import quoted
+from clickrate.errors import printable, quoted
 from clickrate.features.schema import Field, Schema
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Control characters, which could drive a terminal, are escaped."""
-    rows = [[cell if cell.isprintable() else repr(cell)[1:-1] for cell in row] for row in rows]
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

@@ -81,6 +81,7 @@ class Encoder:
         np.save(folder / VOCABULARY, self.table)
 
     @classmethod
-    def load(cls, folder: Path) -> "Encoder":
+    def load(cls, folder: Path, vocabulary: Array | None = None) -> "Encoder":
+        table = map_array(folder / VOCABULARY) if vocabulary is None else vocabulary
         with np.load(folder / ENCODER) as small:
-            return cls(small["slots"], small["edges"], small["scaling"], map_array(folder / VOCABULARY))
+            return cls(small["slots"], small["edges"], small["scaling"], table)

@@ -49,6 +49,12 @@ def slot_key(cell: Word, slot: int, slots: Array) -> Word:
     return _key(cell, slot, slots[slot, KIND], slots[slot, HASH_BUCKETS])
 
 
+@kernel
+def slot_keys(cells: Array, slot: int, slots: Array, keys: Array) -> None:
+    for index in range(len(cells)):
+        keys[index] = slot_key(cells[index], slot, slots)
+
+
 @inlined
 def announce_keys(cells: Array, slot: int, slots: Array, table: Array, keys: Array) -> None:
     """Each cell's `slot_key`, soon to be sought in the table. The usual kinds get their own loops, which vectorise."""

@@ -50,8 +50,10 @@ class Runtime:
         return None if count_gpus() else "the NVIDIA driver finds no GPU"
 
 
-def open_network(folder: Path, layout: Layout, list_slots: Array, runtime: Runtime) -> Network:
-    """`runtime` is settled."""
+def open_network(
+    folder: Path, layout: Layout, list_slots: Array, runtime: Runtime, table: Array | None = None
+) -> Network:
+    """`runtime` is settled. `table` is the version's embeddings, if they are loaded already."""
     form = FLOATS
     if runtime.backend == "torchscript":
         general, folded = _torchscript_graphs(folder, runtime)
@@ -65,8 +67,8 @@ def open_network(folder: Path, layout: Layout, list_slots: Array, runtime: Runti
     else:
         general = _onnx_graph(onnx_session(folder / files.GENERAL_GRAPH, runtime))
         folded = _onnx_graph(onnx_session(folder / files.FOLDED_GRAPH, runtime)) if layout.context_slots else None
-    table, vectors = files.map_array(folder / files.EMBEDDINGS), np.load(folder / files.VECTORS)
-    embedder = Embedder(table, vectors, list_slots, layout.pairs, form)
+    table = files.map_array(folder / files.EMBEDDINGS) if table is None else table
+    embedder = Embedder(table, np.load(folder / files.VECTORS), list_slots, layout.pairs, form)
     return Network(embedder, layout.context_slots, general, folded, GPU_ROWS if runtime.device == "cuda" else CPU_ROWS)
 
 

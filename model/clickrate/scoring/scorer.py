@@ -1,6 +1,6 @@
 """A loaded version: its encoder and its network."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from clickrate.options import SPELLING, Backend, Device, Precision, checked
 from clickrate.scoring.network import Network, sigmoid
 from clickrate.scoring.requests import RequestReader, request_body
 from clickrate.scoring.runtimes import Runtime, open_network
+from clickrate.versions.files import EMBEDDINGS, VOCABULARY, map_array
 from clickrate.versions.manifest import AGREEMENT, read_manifest
 from clickrate.versions.store import Store
 
@@ -74,8 +75,10 @@ class Scorer(Model):
         precision: Precision = "fp32",
         gpu: int = 0,
         threads: int = 1,
+        *,
+        load_array: Callable[[Path, str], Array] = lambda path, _: map_array(path),
     ) -> None:
-        """`threads` share the rows of a large call."""
+        """`threads` share the rows of a large call. `load_array` is given a large array's file and its checksum."""
         self._asked = checked(Runtime, asdict(Runtime(backend, device, precision, gpu)), naming=str)
         self.threads = max(threads, 1)
         self.runtime = self._asked.settled()
@@ -85,8 +88,10 @@ class Scorer(Model):
         self.version, schema = self.manifest.version, self.manifest.fields
         self.dialect = {name: self.manifest.training.options[name] for name in SPELLING}
         try:
-            encoder = Encoder.load(self.folder)
-            network = open_network(self.folder, self.manifest.layout, encoder.list_slots, self.runtime)
+            checksums = {file.name: file.sha256 for file in self.manifest.files}
+            vocabulary, table = (load_array(self.folder / name, checksums[name]) for name in (VOCABULARY, EMBEDDINGS))
+            encoder = Encoder.load(self.folder, vocabulary)
+            network = open_network(self.folder, self.manifest.layout, encoder.list_slots, self.runtime, table)
             super().__init__(schema, encoder, network, RequestReader(schema, Store(self.folder.parent).columns()))
             self._check_samples()
         except ClickrateError:

@@ -10,8 +10,8 @@ _SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.2
 _NEWTON_STEPS = 12
 
 
-def calibrate(logits: Array, labels: Array, weights: Array) -> tuple[float, float]:
-    """(slope, shift)"""
+def calibrate(logits: Array, labels: Array, weights: Array, max_drift: float = np.inf) -> tuple[float, float]:
+    """(slope, shift). The mean logit moves by `max_drift` at most."""
     weights = weights.astype(np.float64)
     scores = sigmoid(logits)
     # The noise of a weighted sum of clicks, in the units in which `weights` count as rows.
@@ -23,7 +23,7 @@ def calibrate(logits: Array, labels: Array, weights: Array) -> tuple[float, floa
     wanted, noise = shift_to_mean(logits, weights, observed), 1 / (weights @ spread)
     # The model's own mean rests on all the training rows. It moves only for a gap that chance does not explain.
     trusted = max(0.0, 1 - 2 * noise / max(wanted**2, 1e-12)) * _SHIFT_SPREAD**2 / (_SHIFT_SPREAD**2 + noise)
-    mean = float(np.average(sigmoid(logits + trusted * wanted), weights=weights))
+    mean = float(np.average(sigmoid(logits + np.clip(trusted * wanted, -max_drift, max_drift)), weights=weights))
     return slope, shift_to_mean(slope * logits, weights, mean)
 
 

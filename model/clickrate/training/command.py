@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from clickrate.errors import DivergenceError, OptionError, VersionError
-from clickrate.export.publish import Published, publish
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
 from clickrate.options import training_options
+from clickrate.publishing.publish import Published, publish
 from clickrate.training.machine import training_machine
 from clickrate.training.pipeline import Job
 from clickrate.training.trained import Parent
@@ -25,8 +25,9 @@ def train_into(
     valid: Sequence[str] = (),
     continue_from: Path | None = None,
     fresh: bool = False,
+    share: float = 1.0,
 ) -> Published | None:
-    """Under torchrun only the first process publishes, and the others give None."""
+    """`share` is as in `publish`. Under torchrun only the first process publishes, and the others give None."""
     _refuse_unwritable(models)
     if continue_from and fresh:
         raise OptionError("--from continues a version and --fresh takes nothing from one; choose one")
@@ -49,7 +50,7 @@ def train_into(
             raise
         if machine.rank:
             return None
-        published = publish(trained, models)
+        published = publish(trained, models, share)
         job.forget_checkpoint()
         return published
 
@@ -64,8 +65,11 @@ def _live_manifest(models: Path) -> Manifest | None:
 
 def _refuse_unwritable(models: Path) -> None:
     """Now, not after hours of training."""
+    store = Store(models)
     existing = next(path for path in (models, *models.absolute().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise OptionError(f"--out: {existing} is not a folder that can be written to")
-    if Store(models).is_one_version:
+    if store.is_one_version:
         raise OptionError(f"--out: {models} is one version; give the folder that holds the versions")
+    if models.exists():
+        store.state()  # raises if it is damaged

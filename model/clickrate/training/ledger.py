@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -48,25 +49,33 @@ class Ledger:
     measured: Array = field(default_factory=lambda: np.empty(0, np.uint64))  # sorted
     measured_logits: Array = field(default_factory=lambda: np.empty(0, np.float32))
 
-    def adding(self, hashes: Iterable[Array], rows: int) -> "Ledger":
-        limit = np.minimum(self.limit, np.uint64((2**64 - 1) * _MAX_HASHES // max(rows, _MAX_HASHES)))
-        distinct, counts = np.unique(np.concatenate([chunk[chunk <= limit] for chunk in hashes]), return_counts=True)
-        learned = np.sort(np.concatenate([self.learned[self.learned <= limit], distinct]))
-        learned = learned[:_MAX_HASHES]
-        return Ledger(
-            learned,
-            np.asarray(learned[-1] if len(learned) == _MAX_HASHES else limit),
-            np.array(2 * (counts == 1).sum() < counts.sum()),
-        )
+    @property
+    def is_sample(self) -> bool:
+        return int(self.limit) < 2**64 - 1
+
+    @property
+    def rows(self) -> float:
+        """About how many distinct rows it stands for."""
+        return len(self.learned) * 2**64 / (int(self.limit) + 1)
+
+    def adding(self, hashes: Iterable[Array], rows: int, repetitive: bool = False) -> "Ledger":
+        limit = np.minimum(self.limit, hash_limit(rows))
+        learned = np.sort(np.concatenate([chunk[chunk <= limit] for chunk in chain([self.learned], hashes)]))
+        learned = learned[np.append(True, learned[1:] != learned[:-1])[: len(learned)]][:_MAX_HASHES]
+        return Ledger(learned, np.asarray(learned[-1] if len(learned) == _MAX_HASHES else limit), np.array(repetitive))
 
     def after_refit(self, hashes: Array, logits: Array) -> "Ledger":
         fair, grown = self.surely_unseen(hashes), self.adding([hashes], len(hashes))
         order = np.argsort(hashes[fair])
         return Ledger(grown.learned, grown.limit, self.repetitive, hashes[fair][order], logits[fair][order])
 
+    def has_learned(self, hashes: Array) -> Array:
+        seen: Array = contains(self.learned, hashes) & ~self.repetitive
+        return seen
+
     def surely_unseen(self, hashes: Array) -> Array:
         """Rows outside the sample count as unseen only if the sample shows no overlap at all."""
-        seen = (_places(self.learned, hashes) >= 0) & ~self.repetitive
+        seen = self.has_learned(hashes)
         unseen: Array = ~seen & ((hashes <= self.limit) | ~seen.any())
         return unseen
 
@@ -82,6 +91,16 @@ class Ledger:
     def load(cls, folder: Path) -> "Ledger":
         with np.load(folder / LEDGER) as arrays:
             return cls(**arrays)
+
+
+def hash_limit(rows: int) -> np.uint64:
+    """Of so many rows, those whose hash is at most this make a sample that fits a ledger."""
+    return np.uint64((2**64 - 1) * _MAX_HASHES // max(rows, _MAX_HASHES))
+
+
+def contains(ranked: Array, hashes: Array) -> Array:
+    found: Array = _places(ranked, hashes) >= 0
+    return found
 
 
 def _places(ranked: Array, hashes: Array) -> Array:

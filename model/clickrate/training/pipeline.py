@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
+from clickrate.compiled import Array
 from clickrate.errors import DataError, OptionError, quoted
 from clickrate.features.cells import compacted
 from clickrate.features.describe import aligned, schema_rows
@@ -18,14 +20,17 @@ from clickrate.features.lookup import ABSENT, UNSEEN
 from clickrate.features.schema import Schema
 from clickrate.logs.log import Log
 from clickrate.options import ARCHITECTURE, Options, flag
+from clickrate.scoring.network import sigmoid
 from clickrate.training import metrics
 from clickrate.training.calibration import calibrate, shift_to_mean
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.console import Console
-from clickrate.training.ledger import Ledger, row_hashes
+from clickrate.training.copies import Twins, already_learned, leave_out_copied_files, leave_out_learned_rows
+from clickrate.training.ledger import Ledger
 from clickrate.training.machine import Machine
 from clickrate.training.run import Run
-from clickrate.training.split import TRAIN, split_rows
+from clickrate.training.sample import draw_sample, profile_of
+from clickrate.training.split import TRAIN, Split, split_rows
 from clickrate.training.spool import spool_logs
 from clickrate.training.trained import Evidence, Learned, Parent, Trained
 from clickrate.versions.atomic import remove
@@ -35,6 +40,7 @@ MAX_SLOTS = 300  # the product layer grows with the square of this
 _EVIDENCE_ROWS = 200_000
 _LEAK_ROWS = 50_000
 _EXAMPLES = 16
+_MAX_DRIFT = math.log(1.25)
 
 
 class Job:
@@ -70,8 +76,13 @@ class Job:
 
         with console.bar("reading", "rows") as bar:
             spool = spool_logs([self.log, *filter(None, [valid])], schema, options.scratch, bar)
-        split, sample = split_rows(spool, schema, options), spool.spread(_LEAK_ROWS)
-        refuse_leaks(schema, spool.cells.take(sample), spool.labels[sample], options, self.inherited)
+        leave_out_copied_files(spool, parent.manifest if parent else None)
+        twins = Twins.of(spool)
+        if parent:
+            leave_out_learned_rows(spool, twins, parent.manifest, parent.learned.ledger)
+        split, spread = split_rows(spool, schema, options, twins), spool.spread(_LEAK_ROWS)
+        refuse_leaks(schema, spool.cells.take(spread), spool.labels[spread], options, self.inherited)
+        sample = draw_sample(spool, split, schema, options.logged_negatives)
         run = Run(spool, split, schema, options, machine, parent.learned if parent else None)
         console.say(
             f"Training on {split.training_rows:,} rows with {run.fitted.table_rows:,} embeddings; "
@@ -82,39 +93,47 @@ class Job:
 
         weights, tally = progress.best, run.fitted.encoder.new_tally()
         logits = run.held_out_logits(weights, tally)
-        slope, shift = 1.0, 0.0
+        slope, shift, training_mean = 1.0, 0.0, 0.0
         if options.calibrate:
-            level = run.levelling_shift(weights)
-            slope, shift = calibrate(logits + level, run.labels, run.row_weights)
+            # Averaged weights miss the training rows' click rate by a few percent.
+            training_logits, training_weights = run.training_sample(weights)
+            level = shift_to_mean(training_logits, training_weights, sigmoid(np.array([run.base_logit])).item())
+            max_drift = _max_drift(schema, split, tally, bool(valid and run.labels.any()))
+            slope, shift = calibrate(logits + level, run.labels, run.row_weights, max_drift)
             shift += slope * level
+            training_mean = float(np.average(sigmoid(slope * training_logits + shift), weights=training_weights))
         logits = (slope * logits + shift).astype(np.float32)
         figures = metrics.measure(logits, run.labels, run.row_weights)
         console.say(f"Validation at epoch {progress.best_epoch:.1f}: {figures}.")
 
-        learned_rows = (row_hashes(schema, spool.cells.take(rows)) for rows in split.rows_of(TRAIN, spool))
-        ledger = (parent.learned.ledger if parent else Ledger()).adding(learned_rows, len(spool.labels))
-        chosen = np.sort(np.random.default_rng(0).permutation(len(logits))[:_EVIDENCE_ROWS])
+        learned_rows = (spool.hashes[rows] for rows in split.rows_of(TRAIN, spool))
+        ledger = (parent.learned.ledger if parent else Ledger()).adding(
+            learned_rows, len(spool.labels), twins.repetitive
+        )
+        hashes = spool.hashes[split.held_out]
+        distinct = np.unique(twins.identities(split.held_out, spool), return_index=True)[1]  # a copy is no evidence
+        chosen = np.sort(np.random.default_rng(0).permutation(distinct)[:_EVIDENCE_ROWS])
         cells = compacted(schema.fields, spool.cells.take(split.held_out[chosen]))
-        unseen = ledger.surely_unseen(row_hashes(schema, cells))
-        evidence = Evidence(cells, run.labels[chosen], run.row_weights[chosen], logits[chosen], unseen)
+        unseen = ledger.surely_unseen(hashes[chosen])
+        evidence = Evidence(cells, run.labels[chosen], run.row_weights[chosen], logits[chosen], unseen, run.base_logit)
 
         refit = valid is None if options.refit is None else options.refit
         if refit:
             weights = run.refit(weights, console)
-            hashes = [row_hashes(schema, spool.cells.take(rows)) for rows in np.array_split(split.held_out, 16)]
-            ledger = ledger.after_refit(np.concatenate(hashes), logits)
+            ledger = ledger.after_refit(hashes, logits)
             if options.calibrate:  # the slope still holds, but the level has moved
-                shift = shift_to_mean(
-                    slope * run.held_out_logits(weights, counted=True), run.row_weights, figures.mean_ctr
-                )
+                training_logits, training_weights = run.training_sample(weights)
+                shift = shift_to_mean(slope * training_logits, training_weights, training_mean)
 
         shares = tally / np.maximum(tally.sum(1, keepdims=True), 1)
         earlier_files = parent.manifest.training.learned_files if parent else []
+        digests = [part.digest for part in spool.parts if refit or part.rows.start < spool.ends[0]]
+        checksums = [file.sha256 for file in (inputs + valid_inputs if refit else inputs)]
         record = Training(
             options=options.inheritable(),
             inputs=inputs,
             valid_inputs=valid_inputs,
-            learned_files=[*earlier_files, *(file.sha256 for file in (inputs + valid_inputs if refit else inputs))],
+            learned_files=[*earlier_files, *checksums, *digests],
             continues=parent.manifest.version if parent else None,
             rows=split.training_rows,
             held_out=split.described,
@@ -126,9 +145,11 @@ class Job:
             base_log_loss=metrics.log_loss(np.full(len(logits), run.base_logit), run.labels, run.row_weights),
             unseen_rates=dict(zip(schema.slots, shares[:, UNSEEN].tolist(), strict=True)),
             missing_rates=dict(zip(schema.slots, shares[:, ABSENT].tolist(), strict=True)),
+            profile=profile_of(sample, schema),
         )
         learned = Learned(run.fitted.encoder, run.fitted.history, run.rescaled(weights, slope, shift), ledger)
-        return Trained(schema, options, learned, record, evidence, example_rows(self.inferred, _EXAMPLES, options.seed))
+        examples = example_rows(self.inferred, _EXAMPLES, options.seed)
+        return Trained(schema, options, learned, record, evidence, sample, examples, parent.folder if parent else None)
 
     def forget_checkpoint(self) -> None:
         if self.checkpoint_path:
@@ -147,11 +168,22 @@ class Job:
         return hashlib.sha256(json.dumps(run).encode()).hexdigest()[:16]
 
 
+def _max_drift(schema: Schema, split: Split, tally: Array, validation_is_given: bool) -> float:
+    """How far the validation rows may move the level that the training rows set. The latest rows may lack clicks."""
+    if validation_is_given:
+        return math.inf
+    if split.time_column is not None:
+        hour = schema.slots.index(schema.fields[split.time_column].slots[0])
+        if tally[hour, UNSEEN] > tally[hour].sum() / 2:  # then a gap may be the time of day, and no change at all
+            return 0.0
+    return _MAX_DRIFT
+
+
 def _refuse_to_continue(parent: Parent, schema: Schema, options: Options, inputs: Sequence[FileRecord]) -> None:
     manifest = parent.manifest
     for file in inputs:
         if file.sha256 in manifest.training.learned_files:
-            raise DataError(f"{manifest.version} has already learned from {file.name}; --from takes only new rows")
+            raise already_learned(manifest, file.name)
     if changes := schema.changes_from(manifest.fields) or (
         "their order" if schema.names != manifest.fields.names else ""
     ):

@@ -21,7 +21,6 @@ from clickrate.options import Options
 from clickrate.scoring.network import sigmoid
 from clickrate.training import metrics
 from clickrate.training.batches import BatchMaker, in_batches, shuffled_rows
-from clickrate.training.calibration import shift_to_mean
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.console import Console
 from clickrate.training.learner import Learner, diverged
@@ -95,20 +94,17 @@ class Run:
         self._run_out(self._steps(learner, batches, _REFITTING), "learning the held-out rows", count, console)
         return learner.averaged()
 
-    def levelling_shift(self, weights: Weights) -> float:
-        """Brings the training rows' mean score to their click rate, which averaged weights miss by a few percent."""
+    def training_sample(self, weights: Weights) -> tuple[Array, Array]:
+        """(logits, row weights) of some training rows, on which the level of the scores is set."""
         sample = self.spool.spread(_LEVELLING_ROWS)
         sample = sample[self.split.roles[sample] == TRAIN]
-        logits = self._logits(weights, sample, None, counted=True)
-        return shift_to_mean(logits, self._true_weights(sample), sigmoid(np.array([self.base_logit])).item())
+        return self._logits(weights, sample, None, counted=True), self._true_weights(sample)
 
     def held_out_logits(self, weights: Weights, tally: Array | None = None, counted: bool = False) -> Array:
         return self._logits(weights, self.split.held_out, tally, counted)
 
     def _true_weights(self, rows: Array) -> Array:
-        """How many real impressions each row stands for."""
-        weights: Array = self.spool.weights[rows] / np.where(self.spool.labels[rows], 1, self.options.logged_negatives)
-        return weights
+        return self.spool.impressions(rows, self.options.logged_negatives)
 
     def _logits(self, weights: Weights, rows: Array, tally: Array | None, counted: bool) -> Array:
         """`counted`: the encoder has counted these rows, so their own fold must be left out of the click rates."""

@@ -12,12 +12,15 @@ from clickrate.features.counting import FOLDS
 from clickrate.features.schema import Schema
 from clickrate.features.spelling import salted
 from clickrate.options import Options
+from clickrate.training.copies import Twins
+from clickrate.training.ledger import contains
 from clickrate.training.scratch import ScratchArray
 from clickrate.training.spool import Spool
 
-TRAIN, HELD_OUT, WEIGHTLESS = range(3)
+TRAIN, HELD_OUT, LEFT_OUT = range(3)
 MAX_HELD_OUT = 1_000_000
 MIN_ROWS = 10
+_SAMPLE_ROWS = 1_000_000
 _HOLD_OUT_DRAW, _FOLD_DRAW, _KEEP_DRAW = range(3)
 
 
@@ -31,6 +34,7 @@ class Split:
     class_weights: Array  # (2,) the summed weights of unclicked and clicked training rows, kept or not
     mean_weight: float
     described: str
+    time_column: int | None  # the field that says when a row happened
 
     def rows_of(self, role: int, spool: Spool) -> Iterator[Array]:
         return (chunk.start + np.flatnonzero(self.roles[chunk] == role) for chunk in spool.chunks())
@@ -39,36 +43,39 @@ class Split:
 @kernel
 def _draw(rows: Array, salt: int, out: Array) -> None:
     for index in range(len(rows)):
-        out[index] = (salted(salted(np.uint64(rows[index]), 0), salt) >> np.uint64(11)) / 2.0**53
+        out[index] = (salted(salted(rows[index], 0), salt) >> np.uint64(11)) / 2.0**53
 
 
-def _uniform(rows: Array, seed: int, purpose: int) -> Array:
+def uniform(rows: Array, salt: int) -> Array:
     """A number in [0, 1) for each row, the same whenever it is asked for."""
     out = np.empty(len(rows))
-    _draw(rows, 3 * seed + purpose, out)
+    _draw(rows.astype(np.uint64, copy=False), salt, out)
     return out
+
+
+def event_time_column(spool: Spool, schema: Schema) -> int | None:
+    sample = spool.spread(_SAMPLE_ROWS)
+    times = {
+        column: spool.cells.words[sample, column].view(np.float64)
+        for column, field in enumerate(schema.fields)
+        if field.kind == "timestamp"
+    }
+    usable = [column for column, seconds in times.items() if np.isnan(seconds).mean() < 0.5]
+    return max(usable, key=lambda column: _likeness_to_event_time(times[column]), default=None)
 
 
 class _Holdout:
     """The latest rows where there is a timestamp, else a random share of each class."""
 
-    def __init__(self, spool: Spool, schema: Schema, options: Options) -> None:
-        self.spool, self.seed, sample = spool, options.seed, spool.spread(1_000_000)
-        share = min(options.holdout, MAX_HELD_OUT / len(spool.labels))
-        times = {
-            column: spool.cells.words[sample, column].view(np.float64)
-            for column, field in enumerate(schema.fields)
-            if field.kind == "timestamp"
-        }
-        usable = [column for column, seconds in times.items() if np.isnan(seconds).mean() < 0.5]
-        self.column = max(usable, key=lambda column: _likeness_to_event_time(times[column]), default=None)
+    def __init__(self, spool: Spool, twins: Twins, column: int | None, options: Options) -> None:
+        self.spool, self.twins, self.column, self.seed = spool, twins, column, options.seed
+        sample, share = spool.spread(_SAMPLE_ROWS), min(options.holdout, MAX_HELD_OUT / len(spool.labels))
         keys, labels = self._keys(sample), spool.labels[sample]
         groups = [keys, keys] if self.column is not None else [keys[labels == label] for label in (0, 1)]
         self.thresholds = np.array([_threshold(group, share) for group in groups])
-        self.described = "a random share" if self.column is None else f"the latest by {schema.fields[self.column].name}"
 
     def _keys(self, rows: Array) -> Array:
-        jitter = _uniform(rows, self.seed, _HOLD_OUT_DRAW)
+        jitter = uniform(self.twins.identities(rows, self.spool), 3 * self.seed + _HOLD_OUT_DRAW)
         if self.column is None:
             return jitter
         seconds: Array = np.nan_to_num(self.spool.cells.words[rows, self.column].view(np.float64), nan=-np.inf)
@@ -90,18 +97,32 @@ def _threshold(keys: Array, share: float) -> float:
     return float(np.partition(keys, -count)[-count]) if count > 0 else np.inf
 
 
-def split_rows(spool: Spool, schema: Schema, options: Options) -> Split:
+def _leave_out_rows_that_training_has(spool: Spool) -> None:
+    """Of those from --valid."""
+    given = slice(spool.ends[0], None)
+    ranked, chunks = np.sort(spool.hashes[given]), (spool.hashes[chunk] for chunk in spool.chunks(spool.ends[0]))
+    shared = np.unique(np.concatenate([hashes[contains(ranked, hashes)] for hashes in chunks]))
+    spool.weights[given][contains(shared, spool.hashes[given])] = 0
+
+
+def split_rows(spool: Spool, schema: Schema, options: Options, twins: Twins) -> Split:
     if spool.ends[0] < MIN_ROWS:
         raise DataError(f"training needs at least {MIN_ROWS} rows, and the log has {spool.ends[0]}")
-    holdout = _Holdout(spool, schema, options) if len(spool.ends) == 1 else None
+    if not spool.weights[: spool.ends[0]].any():
+        raise DataError("no training row has a weight above 0")
+    time_column = event_time_column(spool, schema)
+    holdout = _Holdout(spool, twins, time_column, options) if len(spool.ends) == 1 else None
+    if twins.copied and not holdout:
+        _leave_out_rows_that_training_has(spool)
     held_out, training_rows, kept_weight, class_weights, all_clicks = [], 0, 0.0, np.zeros(2), 0
     with closing(ScratchArray(options.scratch, np.uint8, 3)) as marks:
         for chunk in spool.chunks():
             rows, labels, weights = np.arange(chunk.start, chunk.stop), spool.labels[chunk], spool.weights[chunk]
             held = holdout(rows) if holdout else rows >= spool.ends[0]
-            roles = np.where(weights > 0, np.where(held, HELD_OUT, TRAIN), WEIGHTLESS)
-            kept = (labels == 1) | (_uniform(rows, options.seed, _KEEP_DRAW) < options.keep_negatives)
-            marks.append(np.stack([roles, _uniform(rows, options.seed, _FOLD_DRAW) * FOLDS, kept], 1))
+            roles = np.where(weights > 0, np.where(held, HELD_OUT, TRAIN), LEFT_OUT)
+            kept = (labels == 1) | (uniform(rows, 3 * options.seed + _KEEP_DRAW) < options.keep_negatives)
+            folds = uniform(twins.identities(rows, spool), 3 * options.seed + _FOLD_DRAW) * FOLDS
+            marks.append(np.stack([roles, folds, kept], 1))
             training = roles == TRAIN
             held_out.append(rows[roles == HELD_OUT])
             training_rows += int((training & kept).sum())
@@ -115,8 +136,8 @@ def split_rows(spool: Spool, schema: Schema, options: Options) -> Split:
         where = "the log has" if all_clicks in (0, spool.ends[0]) else "the rows left for training have"
         raise DataError(f"{schema.label}: {where} a single class, with no {lacking} row; a model needs both")
     if not any(map(len, held_out)):
-        raise DataError("no validation row has a weight above 0")
-    described = holdout.described if holdout else "from --valid"
+        raise DataError("no validation row is left: each has a weight of 0, or is among the training rows too")
+    described = "a random share" if time_column is None else f"the latest by {schema.fields[time_column].name}"
     mean_weight = kept_weight / training_rows
     return Split(
         all_roles,
@@ -126,5 +147,6 @@ def split_rows(spool: Spool, schema: Schema, options: Options) -> Split:
         training_rows,
         class_weights,
         mean_weight,
-        described,
+        described if holdout else "from --valid",
+        time_column,
     )

@@ -15,10 +15,29 @@ from clickrate.features.cells import MASKED, MISSING, Cells, Rules
 from clickrate.features.labels import LabelReader, read_weights
 from clickrate.features.schema import Schema
 from clickrate.logs.log import Log, as_written, find_column, wanted_fields
+from clickrate.training.ledger import row_hashes
 from clickrate.training.scratch import ScratchArray
 
 CHUNK_ROWS = 65_536
 LIST_WORDS = 3  # of a list of one member
+
+
+@dataclass
+class Part:
+    """One file's rows."""
+
+    name: str
+    rows: slice
+    hash_sum: int = 0
+
+    def add(self, hashes: Array, labels: Array) -> None:
+        self.rows = slice(self.rows.start, self.rows.stop + len(hashes))
+        self.hash_sum += int((hashes * (1 + 2 * labels)).sum())
+
+    @property
+    def digest(self) -> str:
+        """The same for the same rows and labels, in any order and format."""
+        return f"rows-{self.rows.stop - self.rows.start}-{self.hash_sum % 2**64:016x}"
 
 
 @dataclass(frozen=True)
@@ -27,30 +46,37 @@ class Spool:
 
     cells: Cells
     labels: Array  # uint8
-    weights: Array  # float32
+    weights: Array  # float32; 0 leaves a row out
+    hashes: Array  # of each row's fields
     ends: list[int]  # where each log's rows end
+    parts: list[Part]
 
-    def chunks(self) -> Iterator[slice]:
-        return (
-            slice(start, min(start + CHUNK_ROWS, len(self.labels))) for start in range(0, len(self.labels), CHUNK_ROWS)
-        )
+    def chunks(self, stop: int | None = None) -> Iterator[slice]:
+        stop = stop or len(self.labels)
+        return (slice(start, min(start + CHUNK_ROWS, stop)) for start in range(0, stop, CHUNK_ROWS))
+
+    def impressions(self, rows: Array, logged_negatives: float) -> Array:
+        """How many real ones each row stands for."""
+        impressions: Array = self.weights[rows] / np.where(self.labels[rows], 1, logged_negatives)
+        return impressions
 
     def spread(self, count: int) -> Array:
-        """About `count` rows from all over the first log."""
+        """About `count` rows from all over the first log, less those that are left out."""
         if self.ends[0] <= count:
-            return np.arange(self.ends[0])
+            return np.flatnonzero(self.weights[: self.ends[0]])
         rows = np.sort(np.random.default_rng(0).integers(self.ends[0], size=count))
-        distinct: Array = rows[np.diff(rows, prepend=-1) > 0]  # np.unique would hash them, which is slower
+        distinct: Array = rows[(np.diff(rows, prepend=-1) > 0) & (self.weights[rows] > 0)]  # np.unique is slower
         return distinct
 
 
 def spool_logs(logs: Sequence[Log], schema: Schema, folder: Path | None, progress: Any) -> Spool:
     rules, read_labels, ends = Rules(schema.fields), LabelReader(schema.label), list[int]()
     list_columns = [column for column, field in enumerate(schema.fields) if field.kind == "multi"]
+    parts: list[Part] = []
     with ExitStack() as opened:
-        words, heap, labels, weights = (
+        words, heap, labels, weights, hashes = (
             opened.enter_context(closing(ScratchArray(folder, *layout)))
-            for layout in ((np.uint64, len(schema.fields)), (np.uint64,), (np.uint8,), (np.float32,))
+            for layout in ((np.uint64, len(schema.fields)), (np.uint64,), (np.uint8,), (np.float32,), (np.uint64,))
         )
         heap.append(np.array([0, *[1, MASKED, np.float64(1).view(np.uint64)] * len(schema.fields)], np.uint64))
         for log in logs:
@@ -59,9 +85,13 @@ def spool_logs(logs: Sequence[Log], schema: Schema, folder: Path | None, progres
                 wanted[weighted] = "numeric"
             for batch in log.batches(wanted):
                 with batch.located():
-                    labels.append(read_labels(batch.table))
+                    labels.append(clicked := read_labels(batch.table))
                     weights.append(read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32))
                     cells = read_training_table(rules, batch.table)
+                if not batch.first_row:
+                    parts.append(Part(batch.source.name, slice(words.length, words.length)))
+                hashes.append(own_hashes := row_hashes(schema, cells))
+                parts[-1].add(own_hashes, clicked)
                 for column in list_columns:
                     offsets = cells.words[:, column]
                     offsets[offsets != MISSING] += np.uint64(heap.length)
@@ -71,4 +101,5 @@ def spool_logs(logs: Sequence[Log], schema: Schema, folder: Path | None, progres
             if words.length == (ends or [0])[-1]:
                 raise DataError(f"{log.name} has no rows")
             ends.append(words.length)
-        return Spool(Cells(words.mapped(), heap.mapped()), labels.mapped(), weights.mapped(), ends)
+        cells = Cells(words.mapped(), heap.mapped())
+        return Spool(cells, labels.mapped(), weights.mapped(), hashes.mapped(), ends, parts)

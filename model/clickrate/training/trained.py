@@ -14,6 +14,7 @@ from clickrate.features.schema import Schema
 from clickrate.nn.pnn import PNN, WholeModel
 from clickrate.options import Options
 from clickrate.training.ledger import Ledger
+from clickrate.training.sample import LogSample
 from clickrate.training.weights import Weights
 from clickrate.versions.manifest import Manifest, Training, read_manifest
 
@@ -34,6 +35,7 @@ class Learned:
 
 @dataclass(frozen=True)
 class Parent:
+    folder: Path
     manifest: Manifest
     learned: Learned
 
@@ -42,7 +44,9 @@ class Parent:
         manifest = read_manifest(folder)
         manifest.verify_files(folder)
         return cls(
-            manifest, Learned(Encoder.load(folder), History.load(folder), Weights.load(folder), Ledger.load(folder))
+            folder,
+            manifest,
+            Learned(Encoder.load(folder), History.load(folder), Weights.load(folder), Ledger.load(folder)),
         )
 
 
@@ -55,6 +59,7 @@ class Evidence:
     weights: Array
     logits: Array  # from before any refit
     unseen: Array  # whether the model that gave `logits` had surely not learned from the row
+    base_logit: float  # of the training rows' click rate
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,9 @@ class Trained:
     learned: Learned
     record: Training
     evidence: Evidence
+    sample: LogSample
     examples: list[dict[str, Any]]
+    parent_folder: Path | None  # of the version that it continues
 
     def model(self) -> WholeModel:
         with torch.random.fork_rng([]):

@@ -5,7 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,6 +13,7 @@ from clickrate.errors import VersionError
 from clickrate.features.schema import Schema
 from clickrate.versions.files import MANIFEST, checksum
 
+Role = Literal["live", "canary", "withheld"]
 FORMAT = 1
 AGREEMENT = 1e-4  # between the logits of two fp32 paths
 
@@ -51,11 +52,28 @@ class FileRecord(BaseModel):
         return cls(name=name, bytes=path.stat().st_size, sha256=checksum(path))
 
 
+class FieldProfile(BaseModel):
+    missing: float  # the share of rows
+    magnitudes: list[float] = []  # of a number: quantiles of the values that are not 0
+
+
+class LogProfile(BaseModel):
+    """What a version's log looked like, for the gate to tell a broken successor by."""
+
+    fields: dict[str, FieldProfile]
+    latest_fields: dict[str, FieldProfile]  # in the last tenth of the rows; empty where they have no time
+    clicks: int  # in the sample that this was measured on
+    entropy_left: dict[str, float]  # by field: the share of the label's entropy that it alone leaves unexplained
+    click_rates: list[float]  # of each stretch of the log
+
+
 class Training(BaseModel):
     options: dict[str, Any]
     inputs: list[FileRecord]
     valid_inputs: list[FileRecord]
-    learned_files: list[str]  # checksums, with those of the versions that this one continues
+    learned_files: list[
+        str
+    ]  # checksums of their bytes and of their rows, with those of the versions that this one continues
     continues: str | None
     rows: int
     held_out: str
@@ -67,6 +85,16 @@ class Training(BaseModel):
     base_log_loss: float  # of always predicting the training rows' click rate
     unseen_rates: dict[str, float]  # by slot, on the validation rows
     missing_rates: dict[str, float]
+    profile: LogProfile | None = None  # release 0.1 wrote none
+
+
+class Release(BaseModel):
+    """What was decided when the version was published. The state file has what happened since."""
+
+    role: Role
+    reason: str
+    parent: str | None  # the version that it continues, or else the one that was live
+    changes: dict[str, tuple[Any, Any]]  # by option: the parent's value, and its own
 
 
 class Layout(BaseModel):
@@ -94,13 +122,27 @@ class Manifest(BaseModel):
     fields: Schema
     layout: Layout
     training: Training
+    release: Release | None = None  # release 0.1 wrote none
     int8: Int8 | None = None
+    int8_refusal: str | None = None  # why it has no int8 graph, though one was asked for
     samples: list[dict[str, Any]]
     sample_logits: list[float]  # from torch
     files: list[FileRecord]
 
     def has(self, name: str) -> bool:
         return any(file.name == name for file in self.files)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options, with those that the schema holds, as JSON would give them."""
+        schema = self.fields
+        context = [field.name for field in schema.fields if field.context]
+        settings: dict[str, Any] = json.loads(json.dumps(self.training.options))
+        return settings | {"label": schema.label, "weight": schema.weight, "context": context}
+
+    def changes_from(self, earlier: "Manifest") -> dict[str, tuple[Any, Any]]:
+        now, before = self.settings, earlier.settings
+        return {name: (before[name], now[name]) for name in now if name in before and before[name] != now[name]}
 
     def write(self, folder: Path) -> None:
         content = self.model_dump(mode="json")

@@ -1,6 +1,9 @@
 """A MODELS folder: its versions, and the state file that says which of them serve."""
 
 import fcntl
+import json
+import logging
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -8,38 +11,40 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from clickrate.errors import OptionError, VersionError, quoted, suggestion
 from clickrate.versions.atomic import flush, replacing
 from clickrate.versions.files import MANIFEST, VOCABULARY
 from clickrate.versions.manifest import Manifest, read_manifest
+from clickrate.versions.state import State
 
-STATE = "state.json"
+log = logging.getLogger(__name__)
+STATE, _STATE_COPY = "state.json", ".state-copy.json"
+_RETIRED_COLUMNS = "retired-columns.json"
 _LOCK = ".lock"
 _STAGING = ".staging-"
-_HISTORY_LENGTH = 100
 _CHECKPOINT_SECONDS = 7 * 86400
+_URL_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(/|$)")  # a Path has already lost the second slash
+_NAMES = TypeAdapter(list[str])
 
 
-class State(BaseModel, frozen=True):
-    live: str | None = None
-    history: tuple[str, ...] = ()  # the versions that were live before, the latest last
-    canary: str | None = None
-    share: float = 0.0
-    hold: bool = False  # set by a rollback: `train` promotes nothing until the next `promote`
-
-    def with_live(self, version: str) -> "State":
-        history = (*self.history, self.live) if self.live not in (None, version) else self.history
-        return self.model_copy(update={"live": version, "history": history[-_HISTORY_LENGTH:]})
+class DamagedStateError(VersionError):
+    """Neither the state file nor its copy says which version is live."""
 
 
 class Store:
     """Reading takes no lock and writes nothing, so servers can mount the folder read-only."""
 
     def __init__(self, path: Path) -> None:
+        if _URL_SCHEME.match(str(path)):
+            raise OptionError(
+                f"{path.parts[0]}//{'/'.join(path.parts[1:])} is a URL, and MODELS is a local folder; "
+                "mount the storage, or use a local folder and copy it there"
+            )
         self.path = path
         self._manifests: dict[str, Manifest] = {}
+        self._uses_copy = False
 
     @property
     def is_one_version(self) -> bool:
@@ -56,20 +61,40 @@ class Store:
         return [entry.name for entry in entries if not entry.name.startswith(".") and _has_manifest(entry)]
 
     def state(self) -> State:
-        """Without a state file, as in a folder that versions were copied into, the newest is live."""
-        try:
-            return State.model_validate_json((self.path / STATE).read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
-            return State(live=next(reversed(self.names()), None))
-        except (OSError, ValidationError):
-            raise VersionError(
-                f"{self.path / STATE} is unreadable; restore it, or delete it and run clickrate promote"
-            ) from None
+        """From the state file, or else its copy. With neither, the newest version that was meant to be live is."""
+        damaged = False
+        for name in (STATE, _STATE_COPY):
+            try:
+                state = State.model_validate_json((self.path / name).read_bytes())
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                raise VersionError(f"cannot read {self.path / name}: {error.strerror}") from None
+            except ValidationError:
+                damaged = True
+                continue
+            lost = name == _STATE_COPY and (damaged or not (self.path / STATE).exists())  # else the first is under way
+            if lost and not self._uses_copy:
+                log.warning("%s is lost or damaged; its copy serves until the next change", self.path / STATE)
+            self._uses_copy = lost
+            return state
+        if damaged:
+            raise DamagedStateError(
+                f"{self.path / STATE} is damaged; name the version that should serve: "
+                f"clickrate promote {self.path} VERSION"
+            )
+        return State(live="." if self.is_one_version else self._newest_meant_to_be_live())
+
+    def _newest_meant_to_be_live(self) -> str | None:
+        manifests = self.manifests()
+        withheld = {name for name, each in manifests.items() if each.release and each.release.role != "live"}
+        return next((name for name in reversed(self.names()) if name not in withheld), None)
 
     def live_folder(self) -> Path:
         live = self.state().live
         if live is None:
-            raise VersionError(f"{self.path} has no live version; run clickrate train DATA --out {self.path}")
+            advice = f"promote {self.path} VERSION" if self.names() else f"train DATA --out {self.path}"
+            raise VersionError(f"{self.path} has no live version; run clickrate {advice}")
         return self.path / live
 
     def folder(self, version: str) -> Path:
@@ -88,10 +113,13 @@ class Store:
         return found
 
     def columns(self) -> list[str]:
-        """Every column that some version knows."""
+        """Every column that some version knows, or knew until it was pruned."""
+        columns: set[str] = set()
         with suppress(VersionError):
-            return sorted({column for manifest in self.manifests().values() for column in manifest.fields.columns})
-        return []
+            columns.update(column for manifest in self.manifests().values() for column in manifest.fields.columns)
+        with suppress(OSError, ValidationError):  # read last, as `prune` writes it first
+            columns.update(_NAMES.validate_json((self.path / _RETIRED_COLUMNS).read_bytes()))
+        return sorted(columns)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -103,9 +131,12 @@ class Store:
             yield
 
     def write_state(self, state: State) -> None:
-        """Under the lock."""
-        with replacing(self.path / STATE) as staged:
-            staged.write_text(state.model_dump_json(indent=1))
+        """Under the lock. The copy goes first, so that it is never the older one."""
+        present = set(self.names())
+        reasons = {name: reason for name, reason in state.reasons.items() if name in present}
+        for name in (_STATE_COPY, STATE):
+            with replacing(self.path / name) as staged:
+                staged.write_text(state.model_copy(update={"reasons": reasons}).model_dump_json(indent=1))
 
     @contextmanager
     def staging(self) -> Iterator[tuple[str, Path]]:
@@ -128,8 +159,7 @@ class Store:
         (staged / _LOCK).unlink()
         for path in (*staged.iterdir(), staged):
             flush(path)
-        if not (self.path / STATE).exists() and self.names():
-            self.write_state(self.state())  # else arriving would make it live
+        self.write_state(self.state())  # without one, arriving could make it live
         staged.rename(self.path / version)
         flush(self.path)
 
@@ -138,33 +168,33 @@ class Store:
             raise OptionError(f"--share: should be above 0 and at most 1, got {share}")
         with self.locked():
             self._verify(version)
-            state = self.state()
-            if share == 1:
-                state = State(live=version, history=state.with_live(version).history)
-            elif state.live in (None, version):
+            try:
+                state = self.state()
+            except DamagedStateError:
+                state = State(live=None)
+            if share < 1 and state.live in (None, version):
                 raise OptionError(
                     f"a canary needs another version to be live beside it; promote {version} without --share"
                 )
-            else:
-                state = State(live=state.live, history=state.history, canary=version, share=share)
-            self.write_state(state)
+            state = state.with_live(version) if share == 1 else state.with_canary(version, share)
+            self.write_state(state := state.because(version, "it was promoted"))
         return state
 
     def rollback(self) -> State:
-        """Undo the latest change: end a canary if there is one, else return to the version that was live before."""
+        """Undo the last change of what serves."""
         with self.locked():
-            state = self.state()
-            live, history = state.live, self._earlier(state)
-            if not state.canary:
-                if not history:
-                    raise VersionError(f"no version in {self.path} was live before this one; use clickrate promote")
-                self._verify(live := history.pop())
-            state = State(live=live, history=tuple(history), hold=True)
+            current = self.state()
+            state = current.rolled_back(self.names())
+            if state is None:
+                raise VersionError(f"no version in {self.path} was live before this one; use clickrate promote")
+            for version in filter(None, {state.live, state.canary} - {current.live, current.canary}):
+                self._verify(version)
             self.write_state(state)
         return state
 
     def previous(self, state: State) -> str | None:
-        return next(reversed(self._earlier(state)), None)
+        present = self.names()
+        return next((name for name in reversed(state.history) if name in present), None)
 
     def prune(self, keep: int) -> list[str]:
         """Gives what it deleted."""
@@ -173,12 +203,16 @@ class Store:
         with self.locked():
             state, names = self.state(), self.names()
             spared = {state.live, state.canary, self.previous(state), *names[max(len(names) - keep, 0) :]}
+            spared.add((state.rolled_back(names) or state).canary)
             ours = self.manifests()  # another program's folder may have a manifest.json too
             old = [
                 name
                 for name in names
                 if name not in spared and (name in ours or (self.path / name / VOCABULARY).exists())
             ]
+            if old:
+                with replacing(self.path / _RETIRED_COLUMNS) as staged:
+                    staged.write_text(json.dumps(self.columns()))
             abandoned = [folder for folder in self.path.glob(f"{_STAGING}*") if not _is_claimed(folder)]
             # Hidden first, so that a version is whole or absent even if this is interrupted.
             for folder in (
@@ -194,13 +228,6 @@ class Store:
             for path in stale:
                 path.unlink()
         return [*old, *(path.name for path in (*abandoned, *stale))]
-
-    def _earlier(self, state: State) -> list[str]:
-        present = set(self.names())
-        earlier = [name for name in state.history if name in present]
-        while earlier and earlier[-1] == state.live:
-            earlier.pop()
-        return earlier
 
     def _verify(self, version: str) -> None:
         folder = self.folder(version)

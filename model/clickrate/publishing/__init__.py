@@ -1,0 +1,1 @@
+"""From a trained model to a version in MODELS, and whether it may serve."""

@@ -1,0 +1,148 @@
+"""Whether a new version may serve: first whether its log can be trusted, then whether the model is better."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from clickrate.compiled import Array
+from clickrate.errors import VersionError
+from clickrate.features.cells import Cells
+from clickrate.features.counting import History
+from clickrate.publishing.click_checks import misplaced_clicks, stalled_clicks, unexpected_click_rate
+from clickrate.publishing.field_checks import field_faults, new_leaks
+from clickrate.scoring.network import sigmoid
+from clickrate.scoring.scorer import Model, Scorer
+from clickrate.training.calibration import shift_to_mean
+from clickrate.training.ledger import Ledger, row_hashes
+from clickrate.training.metrics import log_loss, log_loss_difference
+from clickrate.training.trained import Trained
+
+_ENOUGH_ROWS = 30  # for a normal interval
+_ENOUGH_CLICKS = 10
+_SLIVER = 1 / 4
+_FAULTS_NAMED = 3
+_IN_MEMORY_NAMES = ("label", "sample_weight")  # what PNNClassifier calls columns that came without a name
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    reason: str
+
+
+def judge(trained: Trained, served: Model, live_folder: Path | None) -> Verdict:
+    """`served` has the published weights. Where no version is live, the one being continued vouches for the log."""
+    reference_folder = live_folder or trained.parent_folder
+    try:
+        reference = Scorer(reference_folder, device="cpu") if reference_folder else None
+    except VersionError as error:
+        return Verdict(False, f"it cannot be compared with the live version: {error}")
+    if reference and (change := _changed_task(trained, reference)):
+        return Verdict(False, change)
+    sample = trained.sample
+    theirs = _logits(reference, trained, sample.cells) if reference else np.empty(0)
+    faults = _log_faults(trained, reference, theirs) if reference else filter(None, [stalled_clicks(sample)])
+    if named := list(islice(faults, _FAULTS_NAMED)):
+        return Verdict(False, f"its log looks broken: {'; '.join(named)}")
+    ours = served.logits(sample.cells)
+    if damage := _refit_damage(trained, served, ours):
+        return Verdict(False, damage)
+    if not (reference and live_folder):
+        return Verdict(True, "it is the first")
+    gains = [_gain(logits, sample.labels, sample.weights, trained.evidence.base_logit) for logits in (ours, theirs)]
+    return _compare(trained, reference, fits_its_log=gains[0] > max(gains[1], 0))
+
+
+def _changed_task(trained: Trained, live: Scorer) -> str | None:
+    now, before = trained.schema, live.schema
+    unnamed = [
+        name
+        for schema, record in ((now, trained.record), (before, live.manifest.training))
+        for name in (schema.label, schema.weight)
+        if name and not record.inputs and name.rstrip("_") in _IN_MEMORY_NAMES
+    ]
+    for role, ours, theirs in (("label", now.label, before.label), ("weight column", now.weight, before.weight)):
+        if ours != theirs and not (ours and theirs and {ours, theirs} & set(unnamed)):
+            return f"the {role} changed: it was {theirs or 'absent'}, and is {ours or 'absent'}"
+    changes = now.changes_from(before)
+    return f"the fields changed: {changes}" if changes else None
+
+
+def _log_faults(trained: Trained, live: Scorer, logits: Array) -> Iterator[str]:
+    """A broken field also upsets the live version's `logits` on the sample, so it is named in their place."""
+    assert trained.record.profile
+    faults = [*new_leaks(trained.record.profile, live), *field_faults(trained, live)]
+    checks = (check(trained.sample, logits, live.manifest) for check in (unexpected_click_rate, misplaced_clicks))
+    yield from faults or islice(filter(None, checks), 1)
+
+
+def _refit_damage(trained: Trained, served: Model, sample_logits: Array) -> str | None:
+    """The recorded figures are from before the refit. After it, the same rows can only have become easier."""
+    if not trained.record.refitted:
+        return None
+    evidence, sample = trained.evidence, trained.sample
+    difference = log_loss_difference(served.logits(evidence.cells), evidence.logits, evidence.labels, evidence.weights)
+    if len(evidence.labels) >= _ENOUGH_ROWS and difference.low > 0.01 * trained.record.validation.log_loss:
+        return f"learning from the validation rows damaged it: its log loss on them moved by {difference}"
+    mean, rate = (np.average(each, weights=sample.weights) for each in (sigmoid(sample_logits), sample.labels))
+    if trained.options.calibrate and not trained.record.valid_inputs and not rate / 2 < mean < rate * 2:
+        return f"as published it predicts {mean / rate:.2g} times the click rate of its own log"
+    return None
+
+
+def _compare(trained: Trained, live: Scorer, fits_its_log: bool) -> Verdict:
+    """`fits_its_log` better than the live version does, as any model that has learned something will."""
+    evidence, record = trained.evidence, trained.record
+    rows, usual_rows = trained.learned.history.totals[0], History.load(live.folder).totals[0]
+    if not record.continues and rows < _SLIVER * usual_rows:
+        return Verdict(False, f"it learned from only {rows:,.0f} rows, and {live.version} from {usual_rows:,.0f}")
+
+    ledger, hashes = Ledger.load(live.folder), row_hashes(trained.schema, evidence.cells)
+    theirs = ledger.logits_before_learning(hashes)
+    new_to_live = ledger.surely_unseen(hashes) & np.isnan(theirs)
+    theirs[new_to_live] = _logits(live, trained, evidence.cells.take(new_to_live))
+    fair = evidence.unseen & ~np.isnan(theirs)
+    if fair.sum() < _ENOUGH_ROWS:
+        return Verdict(
+            False, f"it cannot be compared with {live.version}, as only {fair.sum()} validation rows are new to both"
+        )
+    ours, theirs, labels, weights = (
+        each[fair] for each in (evidence.logits, theirs, evidence.labels, evidence.weights)
+    )
+    difference = log_loss_difference(ours, theirs, labels, weights)
+    if difference.low > 0 and trained.options.calibrate and not record.valid_inputs and 0 < labels.mean() < 1:
+        # Its level was set on the training rows. The latest rows may have another, which only the refit then learned.
+        rate = np.average(labels, weights=weights)
+        levelled = [logits + shift_to_mean(logits, weights, rate) for logits in (ours, theirs)]
+        difference = log_loss_difference(levelled[0], levelled[1], labels, weights)
+    compared = f"on {fair.sum():,} rows that neither learned from, its log loss less {live.version}'s is {difference}"
+    if difference.low > 0:
+        return Verdict(False, f"it is worse: {compared}")
+
+    # A model that has learned nothing beats the base rate by a hair half of the time, and on a handful of clicks a
+    # good one may lose to it.
+    needed = max(_gain(theirs, labels, weights, evidence.base_logit) / 20, 0.001 * record.base_log_loss)
+    unlucky = record.validation.clicks < _ENOUGH_CLICKS and fits_its_log
+    if record.base_log_loss - record.validation.log_loss <= needed and not unlucky:
+        return Verdict(False, f"it {no_better_than_base_rate(trained)}; {compared}")
+    return Verdict(True, compared)
+
+
+def _gain(logits: Array, labels: Array, weights: Array, base_logit: float) -> float:
+    """In log loss, over always predicting the base rate."""
+    return log_loss(np.full(len(labels), base_logit), labels, weights) - log_loss(logits, labels, weights)
+
+
+def no_better_than_base_rate(trained: Trained) -> str:
+    return (
+        f"does not beat the base rate: its validation log loss is {trained.record.validation.log_loss:.4f}, and "
+        f"always predicting the average click rate gives {trained.record.base_log_loss:.4f}"
+    )
+
+
+def _logits(other: Scorer, trained: Trained, cells: Cells) -> Array:
+    """Another version may have the same fields in another order."""
+    in_its_order = [trained.schema.names.index(name) for name in other.schema.names]
+    return other.logits(Cells(cells.words.take(in_its_order, 1), cells.heap))
