@@ -3,7 +3,7 @@
 import gc
 import hmac
 import sys
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version as installed_version
@@ -20,6 +20,7 @@ from clickrate.scoring.limits import check_shape
 from clickrate.scoring.runtimes import Runtime
 from clickrate_service.batcher import Batcher
 from clickrate_service.counters import Board, Counters
+from clickrate_service.descriptors import ConnectionRoom
 from clickrate_service.gateway import Gateway, error_reply
 from clickrate_service.inference_protocol import InferenceWork
 from clickrate_service.lifecycle import Lifecycle
@@ -27,22 +28,30 @@ from clickrate_service.metrics import WORKER_TOPIC, ServiceCollector
 from clickrate_service.openapi import scoring_paths
 from clickrate_service.routes import UNGUARDED, check_model_name, routes
 from clickrate_service.settings import Settings
-from clickrate_service.tensors import compile_kernel
+from clickrate_service.tensors import compile_kernels
 from clickrate_service.work import INFER_PATH, PREDICT_PATH, Work
 
 
 class Service(FastAPI):
-    def __init__(self, models: Path, settings: Settings, runtime: Runtime, board: Board, when_ready: str = "") -> None:
+    def __init__(
+        self,
+        models: Path,
+        settings: Settings,
+        runtime: Runtime,
+        board: Board,
+        when_ready: str,
+        when_stopped: Callable[[], object],
+    ) -> None:
         """Loads the live version, so that a worker that cannot serve never starts."""
         handlers: Any = {RequestError: _refused, HTTPException: _refused}
         super().__init__(title="clickrate", lifespan=Service._lifespan, exception_handlers=handlers, redoc_url=None)
-        self.settings, self._when_ready = settings, when_ready
+        self.settings, self._when_ready, self._when_stopped = settings, when_ready, when_stopped
         self.counters = Counters(board.create(WORKER_TOPIC, Counters().size))
         self.lifecycle = Lifecycle(models, settings, runtime, board, self.counters)
         self.include_router(routes(self.lifecycle, ServiceCollector(board, self.lifecycle), settings))
         self.lifecycle.start()
         check_shape(b"", 1)  # no request should wait for a kernel to be compiled
-        compile_kernel()
+        compile_kernels()
 
     @asynccontextmanager
     async def _lifespan(self) -> AsyncIterator[dict[str, Any]]:
@@ -53,8 +62,9 @@ class Service(FastAPI):
         sys.setswitchinterval(0.0005)  # the longest that a loading version keeps a request from the GIL
         if self._when_ready:
             print(self._when_ready, flush=True)
-        yield {"read_timeout_seconds": self.settings.read_timeout_seconds}
+        yield {"settings": self.settings, "connection_room": ConnectionRoom()}
         self.lifecycle.stop()
+        self._when_stopped()
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Coroutine[Any, Any, None]:
         path = scope.get("path")

@@ -21,13 +21,13 @@ from clickrate.scoring.requests import Request
 from clickrate_service.counters import Counters
 from clickrate_service.lifecycle import Lifecycle
 from clickrate_service.logs import fields
-from clickrate_service.work import Work
+from clickrate_service.work import NeedsThreadError, Work
 
 log = logging.getLogger(__name__)
 _TURN_ROWS = 512  # a turn ends once it has this many
 _TURN_REQUESTS = 256  # failing ones add no rows, and must end a turn too
 _RANKING_ROWS = 16  # from here on, sharing a context saves more than sharing a batch
-_LARGE_BYTES, _LARGE_ROWS = 2**20, 2048
+_TURN_SECONDS = 0.01  # few rows can still be slow to decode
 
 
 class _Scored(NamedTuple):
@@ -56,12 +56,9 @@ class Batcher:
     def submit(self, work: Work, deadline_seconds: float) -> asyncio.Future[bytes]:
         work.arrived = perf_counter()
         work.expires, work.done = work.arrived + deadline_seconds, self._loop.create_future()
-        if len(work.body) > _LARGE_BYTES:
-            self._set_aside(work, decoded=False)
-        else:
-            if not self._waiting:  # else a turn is due already
-                self._loop.call_soon(self._turn)  # runs after the handlers of everything that arrived with this request
-            self._waiting.append(work)
+        if not self._waiting:  # else a turn is due already
+            self._loop.call_soon(self._turn)  # runs after the handlers of everything that arrived with this request
+        self._waiting.append(work)
         return work.done
 
     def _turn(self) -> None:
@@ -78,16 +75,20 @@ class Batcher:
         # Alone, a request is answered before its objects are freed. In company they go at once, while in the cache.
         spent: list[Any] | None = [] if len(waiting) == 1 else None
         for _ in range(min(len(waiting), _TURN_REQUESTS)):
+            if now - began > _TURN_SECONDS:
+                break
             work = waiting.popleft()
             if now > work.expires:
                 self._shed(work, now)
                 continue
             try:
                 work.decode(routing, spent)
+            except NeedsThreadError:
+                self._set_aside(work, decoded=False)
+                break
             except Exception as error:
                 _fail(work, error)
-                if len(work.body) > _LARGE_BYTES / 16:
-                    break
+                now = perf_counter()
                 continue
             started, now = now, perf_counter()
             if started > work.expires:  # its body asked for a shorter deadline
@@ -95,7 +96,7 @@ class Batcher:
                 continue
             self._queued.observe(started - work.arrived)
             self._decoding.observe(now - started)
-            if work.rows > _LARGE_ROWS:
+            if work.rows > work.loaded.most_rows_on_loop:
                 self._set_aside(work, decoded=True)
                 break
             # In company a ranking request would lose its shared context.
@@ -142,6 +143,7 @@ class Batcher:
         _fail(work, RequestError("overloaded: the request waited past its deadline, and was not scored", 503))
 
     def _set_aside(self, work: Work, decoded: bool) -> None:
+        work.on_thread = True
         task = self._loop.create_task(self._answer_in_thread(work, decoded))
         self._large.add(task)
         task.add_done_callback(self._large.discard)
@@ -156,8 +158,10 @@ class Batcher:
             if (started := perf_counter()) > work.expires:
                 return self._shed(work, started)
             if not decoded:
-                self._queued.observe(started - work.arrived)
                 await self._loop.run_in_executor(self._thread, work.decode, self._lifecycle.routing)
+                if started > work.expires:  # its body asked for a shorter deadline
+                    return self._shed(work, started)
+                self._queued.observe(started - work.arrived)
                 self._decoding.observe(perf_counter() - started)
             self._deliver([work], await self._loop.run_in_executor(self._thread, _score, [work]))
         except Exception as error:

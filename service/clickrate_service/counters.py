@@ -4,6 +4,7 @@ prometheus_client's own multiprocess mode takes a lock and a dictionary look-up 
 drop a retired version's series. Here an observation is two additions, and is visible to the next scrape at once.
 """
 
+import fcntl
 import os
 import secrets
 from bisect import bisect_left
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from clickrate.compiled import Array, kernel
+from clickrate_service.shared_folder import remove_unless_locked
 
 ROUTES = ("predict", "infer")
 STATUSES = (200, 400, 401, 404, 405, 408, 413, 415, 422, 499, 500, 503)
@@ -24,6 +26,7 @@ SECONDS = (1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.0
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048)
 SCORES = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 _SCORE_BOUNDS = np.array(SCORES)
+_KEPT_TOPICS = 21  # 20 versions, and the workers' own
 
 
 class Histogram:
@@ -88,34 +91,39 @@ def _observe_all(values: Array, bounds: Array, histogram: Array) -> None:
 
 
 class Board:
-    """The folder that the workers of one server share. A dead worker's counts stay, so that no total ever falls."""
+    """A folder for each topic, and in it a file for each worker. So that no total ever falls, a file stays when its
+    worker dies or stops serving that version, and a topic is only removed whole."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self._topics = folder, folder / "counters"
+        self._own_name = f"{os.getpid()}.{secrets.token_hex(4)}"
+        self._topics.mkdir(exist_ok=True)
 
     def create(self, topic: str, size: int) -> Array:
-        path = self.folder / f"{topic}.{os.getpid()}.{secrets.token_hex(4)}"
-        path.write_bytes(bytes(8 * size))
-        return np.asarray(np.memmap(path, np.float64, "r+"))
+        """This worker's part, with what it counted before."""
+        (folder := self._topics / topic).mkdir(exist_ok=True)
+        os.utime(folder)
+        with (folder / self._own_name).open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)  # lasts as long as the mapping
+            file.write(bytes(8 * size - file.tell()))
+            file.flush()
+            return np.asarray(np.memmap(file, np.float64, "r+"))
 
     def total(self, topic: str, size: int) -> Array:
-        total = np.zeros(size)
-        for path in self.folder.glob(f"{topic}.*"):
-            with suppress(OSError, ValueError):  # being created or removed
-                total += np.frombuffer(path.read_bytes()).reshape(size)
-        return total
+        """Raises rather than leave out a file that cannot be read."""
+        parts = (path.read_bytes() for path in sorted((self._topics / topic).iterdir()))
+        return sum((np.frombuffer(part) for part in parts if len(part) == 8 * size), np.zeros(size))  # else it is new
 
-    def remove(self, topic: str) -> None:
-        """This worker's part, and those of dead workers."""
-        others = set(self.resident_bytes(topic)) - {os.getpid()}
-        for path in self.folder.glob(f"{topic}.*"):
-            if _pid(path) not in others:
-                path.unlink(missing_ok=True)
+    def remove_old_topics(self) -> None:
+        """Those that no worker has mapped, but for the latest, to which a rollback may return."""
+        with suppress(FileNotFoundError):  # another worker is at it
+            for folder in sorted(self._topics.iterdir(), key=os.path.getmtime)[:-_KEPT_TOPICS]:
+                remove_unless_locked(folder, folder.iterdir())
 
     def resident_bytes(self, topic: str) -> dict[int, int]:
         """Of each living worker, by process id. Pages that they share count for each."""
         found = {}
-        for pid in map(_pid, self.folder.glob(f"{topic}.*")):
+        for pid in map(_pid, (self._topics / topic).iterdir()):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, 0)
                 found[pid] = 0
@@ -125,4 +133,4 @@ class Board:
 
 
 def _pid(path: Path) -> int:
-    return int(path.name.split(".")[1])
+    return int(path.name.split(".")[0])

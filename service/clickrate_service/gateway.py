@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import zlib
 from collections.abc import Callable
 from time import perf_counter
 
@@ -10,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from clickrate.errors import RequestError
 from clickrate_service.batcher import Batcher
+from clickrate_service.compression import inflated
 from clickrate_service.connections import TIMED_OUT
 from clickrate_service.counters import Counters
 from clickrate_service.settings import MIB, Settings
@@ -17,7 +17,6 @@ from clickrate_service.work import JSON, Headers, Work, encode_json
 
 log = logging.getLogger(__name__)
 DEADLINE_HEADER = b"x-deadline-ms"
-_INFLATED_ON_THE_LOOP = MIB // 4
 _EXTRA_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 405: [(b"allow", b"POST")], 503: [(b"retry-after", b"1")]}
 MakeWork = Callable[[bytes, dict[bytes, bytes]], Work]
 
@@ -65,12 +64,11 @@ class Gateway:
             body = chunks.pop() if len(chunks) == 1 else b"".join(chunks)
             chunks.clear()
             if (coding := headers.get(b"content-encoding")) and coding.lower() != b"identity":
-                inflater = _inflater(coding)
-                while not inflater.eof:  # piece by piece, so that the limits hold and other requests get their turns
-                    chunks.append(_inflate(inflater, inflater.unconsumed_tail if chunks else body))
-                    held = self._hold(held, len(chunks[-1]), len(body))
-                    if not inflater.eof:
+                for piece in inflated(body, coding):
+                    if chunks:  # other requests get their turns
                         await asyncio.sleep(0)
+                    chunks.append(piece)
+                    held = self._hold(held, len(piece), len(body))
                 body = b"".join(chunks)
                 chunks.clear()
             work = make_work(body, headers)
@@ -110,19 +108,3 @@ def _deadline_seconds(header: bytes, longest: float) -> float:
     except ValueError:
         pass
     raise RequestError("X-Deadline-Ms: expected a number of milliseconds", 400)
-
-
-def _inflater(coding: bytes) -> "zlib._Decompress":
-    if coding.lower() not in (b"gzip", b"deflate"):
-        raise RequestError("Content-Encoding: expected gzip or deflate", 415)
-    return zlib.decompressobj(zlib.MAX_WBITS | 32)
-
-
-def _inflate(inflater: "zlib._Decompress", data: bytes) -> bytes:
-    try:
-        piece = inflater.decompress(data, _INFLATED_ON_THE_LOOP)
-    except zlib.error:
-        raise RequestError("the body is not compressed as its Content-Encoding says", 400) from None
-    if inflater.unused_data or not (piece or inflater.eof):
-        raise RequestError("the compressed body is cut short, or has bytes after its end", 400)
-    return piece

@@ -1,8 +1,6 @@
 """Open Inference Protocol v2 over REST: a tensor a field, as JSON or binary. A tensor of one row is context."""
 
-import math
 from collections.abc import Sequence
-from decimal import Decimal
 from itertools import repeat
 from typing import Annotated, Any, NamedTuple
 
@@ -14,15 +12,24 @@ from clickrate.errors import RequestError, quoted, suggestion
 from clickrate.features.cells import MAX_LIST_LENGTH, MISSING, Cells, as_bytes
 from clickrate.features.packed import ABSENT
 from clickrate.features.schema import Field
-from clickrate.scoring.limits import MAX_VALUES, check_tensor, too_many_impressions, too_many_values
-from clickrate.scoring.refusals import DECODE_ERRORS
+from clickrate.scoring.limits import (
+    ALWAYS_SAFE_BYTES,
+    MAX_ROW_BYTES,
+    check_counts,
+    check_row_sizes,
+    check_tensors_shape,
+    pieces,
+    too_deep,
+)
+from clickrate.scoring.refusals import DECODE_ERRORS, exponent_out_of_range
+from clickrate.scoring.requests import Request
 from clickrate_service import tensors
 from clickrate_service.routing import Routing
-from clickrate_service.work import Work, encode_json
+from clickrate_service.tensor_rows import Shape, Size, TensorRows
+from clickrate_service.work import LARGE_BYTES, MANY_VALUES, Work, encode_json, slow_to_decode
 
 HEADER_LENGTH = b"inference-header-content-length"
 OUTPUT = "ctr"
-Size = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
 class TensorParameters(msgspec.Struct, gc=False):
@@ -32,7 +39,7 @@ class TensorParameters(msgspec.Struct, gc=False):
 
 class Tensor(msgspec.Struct, gc=False):
     name: str
-    shape: Annotated[tuple[Size, ...], msgspec.Meta(min_length=1, max_length=2)]
+    shape: Shape
     datatype: str
     data: msgspec.Raw = msgspec.Raw()  # decoded once its shape has been checked against the limits
     parameters: TensorParameters | None = None
@@ -64,7 +71,7 @@ class _Input(NamedTuple):
 
 
 _decode_request = msgspec.json.Decoder(InferenceRequest).decode
-_decode_data = msgspec.json.Decoder(list[Any], float_hook=Decimal).decode
+_MANY_CELLS = 2**19  # rows times columns, sent or not
 _KERNEL_TYPES = {"BYTES": (tensors.TEXT, 4)} | {
     name: ({"i": tensors.SIGNED, "u": tensors.UNSIGNED, "f": tensors.FLOAT}[dtype.kind], dtype.itemsize)
     for name, dtype in tensors.DTYPES.items()
@@ -91,8 +98,17 @@ class InferenceWork(Work):
         self._name, self._version, self._header_length = name, version, int(length)
 
     def decode(self, routing: Routing, spent: list[Any] | None = None) -> None:
+        head = memoryview(self.body)[: self._header_length]
+        if len(head) > ALWAYS_SAFE_BYTES:
+            if slow_to_decode(head):
+                self.require_thread()
+            check_tensors_shape(head)
         try:
-            self._decode(_decode_request(memoryview(self.body)[: self._header_length]), routing)
+            self._decode(_decode_request(head), routing)
+        except RecursionError:
+            raise too_deep() from None
+        except ArithmeticError:
+            raise exponent_out_of_range() from None
         except DECODE_ERRORS as error:
             raise RequestError(f"not an inference request: {str(error)[:300]}", 400) from None
 
@@ -111,18 +127,29 @@ class InferenceWork(Work):
             if output.parameters and output.parameters.binary_data is not None:
                 self._binary_reply = output.parameters.binary_data
         self.reader = self.loaded.scorer.reader
-        lengths = {tensor.shape[0] for tensor in request.inputs}
+        lengths = {tensor.shape.rows for tensor in request.inputs}
         if len(lengths - {1}) > 1 or not lengths:
             raise RequestError(
                 f"every input needs the same number of rows, or one row for all; got {sorted(lengths)[:9]}"
             )
         self.rows = max(lengths - {1}, default=1)
-        if self.rows > self.reader.max_impressions:
-            raise too_many_impressions(self.reader.max_impressions)
-        if sum(math.prod(tensor.shape) for tensor in request.inputs) > MAX_VALUES:
-            raise too_many_values()
+        values = sum(tensor.shape.rows * tensor.shape.width for tensor in request.inputs)
+        check_counts(self.rows, self.reader.max_impressions, values)
         inputs = self._inputs(request.inputs)
-        self.decoded = self._binary_cells(inputs) or self.reader.pack(*self._as_rows(inputs))
+        if len(self.body) > LARGE_BYTES:
+            self.require_thread()
+        if len(self.body) > MAX_ROW_BYTES:
+            self._row_bytes(self._by_column(inputs))
+        if cells := self._binary_cells(inputs):
+            self.decoded = cells
+            return
+        sent = self._by_column(inputs)
+        few = values <= MANY_VALUES and self.rows * len(self.reader.names) <= _MANY_CELLS
+        if few and len(self.body) <= LARGE_BYTES:
+            self.decoded = self.reader.pack(self._context(sent), self._impressions(sent, 0, self.rows))
+        else:
+            self.require_thread()
+            self.decoded = self._packed_in_pieces(sent)
 
     def _inputs(self, sent: Sequence[Tensor]) -> list[_Input]:
         """Those that the model reads."""
@@ -138,9 +165,9 @@ class InferenceWork(Work):
                 if tensor.datatype != "BYTES" and tensor.datatype not in tensors.DTYPES:
                     raise RequestError(f"{tensor.name}: unknown datatype {quoted(tensor.datatype)}")
                 widest = MAX_LIST_LENGTH if fields[column].kind == "multi" else 1
-                if len(tensor.shape) == 2 and not 1 <= tensor.shape[1] <= widest:
+                if not 1 <= tensor.shape.width <= widest:
                     raise RequestError(
-                        f"{tensor.name}: expected at most {widest:,} values a row, got shape {list(tensor.shape)}"
+                        f"{tensor.name}: expected at most {widest:,} values a row, got shape {tensor.shape}"
                     )
                 if column in inputs:
                     raise RequestError(f"{tensor.name} is sent twice")
@@ -161,10 +188,10 @@ class InferenceWork(Work):
             if (
                 start < 0
                 or (kind != tensors.TEXT and (kind < 0 or rules.fields[column].kind not in _TAKES[kind]))
-                or tensor.shape[1:] > (1,)
+                or tensor.shape.width > 1
             ):
                 return None
-            described += (column, kind, size, tensor.shape[0], start, stop)
+            described += (column, kind, size, tensor.shape.rows, start, stop)
         if not self.rows:
             return None
         cells = Cells(np.full((self.rows, len(rules.fields)), MISSING), rules.new_heap(len(self.body) // 2))
@@ -173,40 +200,40 @@ class InferenceWork(Work):
         )
         return cells if read else None
 
-    def _as_rows(self, inputs: Sequence[_Input]) -> tuple[tuple[Any, ...], list[Any]]:
-        context: list[Any] = [ABSENT] * len(self.reader.names)
-        columns: list[Any] = [repeat(ABSENT, self.rows) for _ in context]
+    def _by_column(self, inputs: Sequence[_Input]) -> dict[int, TensorRows]:
+        found = {}
         for column, tensor, start, stop in inputs:
-            values = self._values(tensor, start, stop)
-            width = math.prod(tensor.shape[1:])
-            values = values if width == 1 else [values[at : at + width] for at in range(0, len(values), width)]
-            if len(values) == self.rows:
-                columns[column] = values
-            else:
-                context[column] = values[0]
-        return tuple(context), list(zip(*columns, strict=True))
+            data = memoryview(self.body)[start:stop] if start >= 0 else memoryview(tensor.data)
+            found[column] = TensorRows(tensor.name, tensor.datatype, tensor.shape, data, binary=start >= 0)
+        return found
 
-    def _values(self, tensor: Tensor, start: int, stop: int) -> list[Any]:
-        count = math.prod(tensor.shape)
-        try:
-            if start >= 0:
-                return tensors.as_values(tensor.datatype, memoryview(self.body)[start:stop], count)
-            if len(tensor.data) > 2**16:
-                check_tensor(bytes(tensor.data), tensor.name, count)
-            values = _decode_data(tensor.data)
-        except RequestError:
-            raise
-        except ValueError:
-            raise RequestError(f"{tensor.name}: its data is not {count:,} values of {tensor.datatype}", 400) from None
-        if len(tensor.shape) == 2 and values and isinstance(values[0], list):
-            if any(not isinstance(row, list) or len(row) != tensor.shape[1] for row in values):
-                raise RequestError(f"{tensor.name}: every row of its data needs {tensor.shape[1]:,} values", 400)
-            values = [value for row in values for value in row]
-        if len(values) != count:
-            raise RequestError(
-                f"{tensor.name}: shape {list(tensor.shape)} needs {count:,} values, got {len(values):,}", 400
-            )
-        return values
+    def _row_bytes(self, sent: dict[int, TensorRows]) -> Array:
+        """Checked against the limit."""
+        rows, context = np.zeros(self.rows, np.int64), np.zeros(1, np.int64)
+        for tensor in sent.values():
+            sizes = rows if tensor.rows == self.rows else context
+            sizes += np.diff(tensor.bounds)
+        check_row_sizes(rows, context[0])
+        return rows
+
+    def _context(self, sent: dict[int, TensorRows]) -> tuple[Any, ...]:
+        context: list[Any] = [ABSENT] * len(self.reader.names)
+        for column, tensor in sent.items():
+            if tensor.rows != self.rows:
+                (context[column],) = tensor.read(0, 1)
+        return tuple(context)
+
+    def _impressions(self, sent: dict[int, TensorRows], start: int, stop: int) -> list[Any]:
+        columns: list[Any] = [repeat(ABSENT, stop - start) for _ in self.reader.names]
+        for column, tensor in sent.items():
+            if tensor.rows == self.rows:
+                columns[column] = tensor.read(start, stop)
+        return list(zip(*columns, strict=True))
+
+    def _packed_in_pieces(self, sent: dict[int, TensorRows]) -> Request:
+        pack, runs = self.reader.pack, pieces(self._row_bytes(sent), len(self.reader.names))
+        parts = [pack(None, self._impressions(sent, start, stop)) for start, stop in runs]
+        return Request.of_pieces(pack(self._context(sent), []), parts)
 
     def reply(self, ctr: Array) -> bytes:
         output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP32", "shape": [len(ctr)]}

@@ -83,7 +83,8 @@ class Lifecycle:
         self.state, self.out_of_date = state, bool((state.live and not wanted) or (state.canary and not canary))
         for name, loaded in list(self._by_name.items()):
             if loaded not in routing.loaded:
-                self._board.remove(self._by_name.pop(name).topic)
+                del self._by_name[name]
+                self._board.remove_old_topics()
         self._failures = {
             name: self._failures[name] for name in self._failures.keys() & {state.live, state.canary, *state.history}
         }
@@ -114,7 +115,8 @@ class Lifecycle:
             raise VersionError(f"{folder} is absent, or is not a version")
         scorer = Scorer(folder, **asdict(self.runtime), load_array=SharedArrays(self._board.folder).load)
         self._give_reader(scorer)
-        slots, topic = len(scorer.schema.slots), hashlib.sha256(name.encode()).hexdigest()[:16]
+        slots = len(scorer.schema.slots)
+        topic = hashlib.sha256(f"{name}:{slots}".encode()).hexdigest()[:16]
         unmapped = VersionCounters(slots)
         unmapped.add(np.zeros(1), scorer.encoder.new_tally())  # compiles its kernel ahead of traffic
         return Loaded(scorer, topic, VersionCounters(slots, self._board.create(topic, unmapped.size)))

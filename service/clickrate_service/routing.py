@@ -3,6 +3,7 @@
 import hashlib
 import random
 from dataclasses import dataclass
+from itertools import pairwise
 
 import msgspec
 
@@ -10,12 +11,22 @@ from clickrate.errors import RequestError, quoted
 from clickrate.scoring.scorer import Scorer
 from clickrate_service.counters import VersionCounters
 
+_ROWS_ON_LOOP, _MULTIPLY_ADDS_ON_LOOP = 2048, 10**9
+
 
 class Loaded:
     def __init__(self, scorer: Scorer, topic: str, counters: VersionCounters) -> None:
         self.scorer, self.version, self.topic, self.counters = scorer, scorer.version, topic, counters
         self.reply_start = b'{"model_version":%s,"ctr":' % msgspec.json.encode(self.version)
         self.context_fields, self.context_hint_given = scorer.schema.context_fields, False
+        self.most_rows_on_loop = min(_ROWS_ON_LOOP, _MULTIPLY_ADDS_ON_LOOP // _multiply_adds(scorer) + 1)
+
+
+def _multiply_adds(scorer: Scorer) -> int:
+    """For one row, roughly."""
+    options, slots = scorer.manifest.training.options, len(scorer.schema.slots)
+    widths = [slots * options["embedding_dim"] + slots**2 // 2, *options["hidden_units"], 1]
+    return sum(inputs * outputs for inputs, outputs in pairwise(widths))
 
 
 @dataclass(frozen=True)

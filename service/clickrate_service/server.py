@@ -2,12 +2,14 @@
 
 import fcntl
 import logging
+import multiprocessing
 import os
 import signal
 import socket
 import sys
-import tempfile
+import threading
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -20,11 +22,12 @@ from clickrate.errors import ClickrateError, OptionError, VersionError
 from clickrate.hardware import allowed_cpus, count_gpus
 from clickrate.options import RuntimeOptions
 from clickrate.versions.store import Store
+from clickrate_service.descriptors import raise_descriptor_limit
 from clickrate_service.logs import fields, log_config
 from clickrate_service.settings import ENV_PREFIX, Settings
+from clickrate_service.shared_folder import new_shared_folder, using
 
 log = logging.getLogger(__name__)
-_SHARED_MEMORY = Path("/dev/shm")  # writable even where the root file system is not
 _FAILURE, _STARTED = "failure", "started"
 _claims: list[TextIO] = []  # open for as long as the worker lives
 
@@ -39,6 +42,11 @@ class _AppFactory:
     when_ready: str
 
     def __call__(self) -> Any:
+        if supervisor := multiprocessing.parent_process():
+            threading.Thread(target=_end_with, args=[supervisor], name="supervisor-watch", daemon=True).start()
+        in_use = ExitStack()
+        in_use.enter_context(using(self.shared))
+
         from clickrate.scoring.runtimes import Runtime
         from clickrate_service.app import Service
         from clickrate_service.counters import Board
@@ -49,7 +57,7 @@ class _AppFactory:
                 **{name: getattr(self.settings, name) for name in RuntimeOptions.__dataclass_fields__}
             ).settled()
             runtime = replace(runtime, gpu=self._claim_gpu()) if runtime.device == "cuda" else runtime
-            service = Service(self.models, self.settings, runtime, Board(self.shared), self.when_ready)
+            service = Service(self.models, self.settings, runtime, Board(self.shared), self.when_ready, in_use.close)
         except Exception as error:
             if not isinstance(error, ClickrateError):
                 log.exception("a worker could not start")
@@ -76,6 +84,13 @@ class _AppFactory:
         return place % count_gpus()
 
 
+def _end_with(supervisor: multiprocessing.process.BaseProcess) -> None:
+    """A worker that outlived its supervisor would keep the port from a new server."""
+    supervisor.join()
+    log.error("the supervisor is gone; shutting down")
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 class _Supervisor(Multiprocess):
     def keep_subprocess_alive(self) -> None:
         # While this process holds a worker's end of their pipe too, pinging a dying worker waits out the timeout.
@@ -91,12 +106,10 @@ def run(models: Path, settings: Settings, when_ready: str = "") -> None:
     if token is not None and not token.strip():
         raise OptionError(f"the token is empty; give one, or leave out --token and unset {ENV_PREFIX}TOKEN")
     workers = settings.workers or _default_workers(settings)
-    with (
-        _listen(settings) as listener,
-        tempfile.TemporaryDirectory(prefix="clickrate-", dir=_shared_memory()) as shared,
-    ):
+    raise_descriptor_limit()
+    with _listen(settings) as listener, new_shared_folder() as shared:
         config = uvicorn.Config(
-            _AppFactory(models, settings, Path(shared), when_ready),
+            _AppFactory(models, settings, shared, when_ready),
             factory=True,
             workers=workers,
             http="clickrate_service.connections:TimedProtocol",
@@ -123,10 +136,10 @@ def run(models: Path, settings: Settings, when_ready: str = "") -> None:
             try:
                 uvicorn.Server(config).run([listener])
             except SystemExit as stop:
-                if stop.code and not (Path(shared) / _FAILURE).exists():
+                if stop.code and not (shared / _FAILURE).exists():
                     raise
-        if (Path(shared) / _FAILURE).exists():
-            raise VersionError((Path(shared) / _FAILURE).read_text())
+        if (shared / _FAILURE).exists():
+            raise VersionError((shared / _FAILURE).read_text())
 
 
 def _default_workers(settings: Settings) -> int:
@@ -150,7 +163,3 @@ def _listen(settings: Settings) -> socket.socket:
     except OSError as error:
         raise OptionError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
     return listener
-
-
-def _shared_memory() -> Path | None:
-    return _SHARED_MEMORY if _SHARED_MEMORY.is_dir() else None

@@ -18,7 +18,9 @@ class Settings(RuntimeOptions):
     max_waiting_mib: float = option(256.0, "Bodies that a worker holds at once; past it, 503.", gt=0)
     max_body_mib: float = option(32.0, "The largest body, also after decompression.", gt=0, le=1024)
     max_impressions: int = option(50_000, "The most impressions in a request.", ge=1)
-    read_timeout_seconds: float = option(10.0, "The longest that a request may take to arrive.", gt=0)
+    read_timeout_seconds: float = option(
+        10.0, "The longest that a request may take to arrive, or a reply wait unread.", gt=0
+    )
     keep_alive_seconds: int = option(75, "How long an idle connection stays open. Keep it above your proxy's.", ge=1)
     drain_seconds: int = option(1, "After SIGTERM, how long to go on accepting requests while /readyz fails.", ge=0)
     poll_seconds: float = option(0.5, "How often to look for a new live version.", gt=0)

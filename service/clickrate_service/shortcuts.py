@@ -14,14 +14,16 @@ from clickrate_service.work import INFER_PATH, PREDICT_PATH
 class ShortcutProtocol(HttpToolsProtocol):
     """A scoring request runs without a task, as soon as its bytes are parsed, and is answered in one write."""
 
+    answering: Any = None  # uvicorn's `cycle` is the latest request, which may wait behind this one
     _due: Coroutine[Any, Any, None] | None = None
 
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
-        path = cycle.scope["path"]
+        path, self.answering = cycle.scope["path"], cycle
         if path == PREDICT_PATH or INFER_PATH.fullmatch(path):
             cycle.send, cycle.body = self._send, bytes(cycle.body)  # a bytearray would copy what arrives, twice
-            self._answering, self._due = cycle, cycle.run_asgi(app)
+            self._due = cycle.run_asgi(app)
         else:
+            cycle.keep_alive &= not cycle.waiting_for_100_continue  # no other route asks for a body
             super()._start_asgi_task(cycle, app)
 
     def start_due(self) -> None:
@@ -31,11 +33,13 @@ class ShortcutProtocol(HttpToolsProtocol):
 
     async def _send(self, message: Message) -> None:
         """The gateway's headers hold no text of the caller's, so they need no checking. Its body comes whole."""
-        cycle = self._answering
+        cycle = self.answering
         if message["type"] == "http.response.start":
             if self.flow.write_paused:
                 await self.flow.drain()
             self._start, cycle.response_started = message, True
+            if cycle.waiting_for_100_continue:  # whether its body will follow, only the client knows
+                cycle.keep_alive = False
             return
         lines = [b"%b: %b\r\n" % header for header in cycle.default_headers + self._start["headers"]]
         lines += (b"\r\n" if cycle.keep_alive else b"connection: close\r\n\r\n",)

@@ -9,6 +9,7 @@ from numpy import uint64
 
 from clickrate.compiled import Array, as_int, inlined, kernel
 from clickrate.features.cells import LIST, UNREADABLE, as_bytes, integer_cell, number_cell, text_cell, text_list_cell
+from clickrate.scoring.limits import CLOSE, COMMA, OPEN, QUOTE, closing_quote
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
@@ -21,6 +22,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 TEXT, SIGNED, UNSIGNED, FLOAT = range(4)
 _LENGTH = struct.Struct("<I")
+_LIST_START, _SPACE = b"[ "
 
 
 def as_values(datatype: str, data: memoryview, count: int) -> list[Any]:
@@ -87,6 +89,45 @@ def read_tensors(data: Array, tensors: Array, rules: Array, missing_words: Array
     return True
 
 
-def compile_kernel() -> None:
+@kernel
+def find_text_rows(data: Array, width: int, bounds: Array) -> bool:
+    """Fill `bounds`, for rows of `width` BYTES elements. False unless the data holds exactly those."""
+    at = 0
+    for row in range(1, len(bounds)):
+        for _ in range(width):
+            if at + 4 > len(data):
+                return False
+            at += 4 + as_int(_little_endian(data, at, 4))
+        bounds[row] = at
+    return at == len(data)
+
+
+@kernel
+def find_json_rows(data: Array, width: int, bounds: Array) -> bool:
+    """The same for a valid JSON list."""
+    if len(data) < 2 or data[0] != _LIST_START:
+        return False
+    at, depth, commas, row, empty = 1, 0, 0, 1, True
+    while at < len(data) - 1:
+        byte = data[at]
+        empty &= byte <= _SPACE
+        if byte == QUOTE:
+            at = closing_quote(data, at)
+        elif byte | 32 == OPEN:
+            depth += 1
+        elif byte | 32 == CLOSE:
+            depth -= 1
+        elif byte == COMMA and not depth:
+            commas += 1
+            if commas == row * width and row < len(bounds):
+                bounds[row], row = at, row + 1
+        at += 1
+    bounds[len(bounds) - 1] = len(data) - 1
+    return (0 if empty else commas + 1) == (len(bounds) - 1) * width
+
+
+def compile_kernels() -> None:
+    for find_rows in (find_text_rows, find_json_rows):
+        find_rows(as_bytes(b""), 1, np.zeros(1, np.int64))
     integers, words = np.zeros((0, 6), np.int64), np.zeros((1, 1), uint64)
     read_tensors(as_bytes(b""), integers, integers, words[0], words, words[0])

@@ -9,6 +9,7 @@ import msgspec
 
 from clickrate.compiled import Array
 from clickrate.features.cells import Cells
+from clickrate.scoring.limits import ALWAYS_SAFE_BYTES, count_commas, count_containers
 from clickrate.scoring.refusals import DECODE_ERRORS
 from clickrate.scoring.requests import Request, RequestReader
 from clickrate_service.routing import Loaded, Routing
@@ -16,7 +17,16 @@ from clickrate_service.routing import Loaded, Routing
 PREDICT_PATH, INFER_PATH = "/predict", re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 Headers = list[tuple[bytes, bytes]]
 JSON: Headers = [(b"content-type", b"application/json")]
+LARGE_BYTES, MANY_VALUES, _MANY_CONTAINERS = 2**20, 2**15, 2**13  # past any of these, a request is decoded on a thread
 encode_json = msgspec.json.Encoder().encode
+
+
+class NeedsThreadError(Exception):
+    """Decoding this request would hold up the event loop."""
+
+
+def slow_to_decode(text: bytes | memoryview) -> bool:
+    return len(text) > LARGE_BYTES or count_commas(text) > MANY_VALUES or count_containers(text) > _MANY_CONTAINERS
 
 
 class _Keyed(msgspec.Struct):
@@ -38,6 +48,7 @@ class Work:
         "had_unknown_fields",
         "headers",
         "loaded",
+        "on_thread",
         "reader",
         "rows",
     )
@@ -50,18 +61,24 @@ class Work:
     rows: int
 
     def __init__(self, body: bytes, request_headers: dict[bytes, bytes]) -> None:
-        self.body, self.headers, self.had_unknown_fields = body, JSON, False
+        self.body, self.headers, self.had_unknown_fields, self.on_thread = body, JSON, False, False
 
     def decode(self, routing: Routing, spent: list[Any] | None = None) -> None:
         """`spent` is as in RequestReader.parse."""
-        key = None
+        body, key = self.body, None
+        if len(body) > ALWAYS_SAFE_BYTES and slow_to_decode(body):
+            self.require_thread()
         if routing.canary:
             with suppress(*DECODE_ERRORS):  # the full decoding says what is wrong
-                key = _decode_key(self.body).key
+                key = _decode_key(body).key
         self.loaded = routing.choose(key)
         self.reader = self.loaded.scorer.reader
-        self.decoded = request = self.reader.parse(self.body, spent)
+        self.decoded = request = self.reader.parse(body, spent)
         self.rows, self.had_unknown_fields = request.rows, request.had_unknown_fields
+
+    def require_thread(self) -> None:
+        if not self.on_thread:
+            raise NeedsThreadError
 
     def reply(self, ctr: Array) -> bytes:
         return b"%b%b}" % (self.loaded.reply_start, encode_json(ctr.tolist()))

@@ -8,6 +8,8 @@ import sys
 from clickrate import Scorer
 from clickrate.errors import RequestError
 from clickrate.features.cells import Cells
+from clickrate.scoring import limits
+from clickrate_service import inference_protocol
 from clickrate_service.inference_protocol import HEADER_LENGTH, InferenceWork
 from clickrate_service.routing import Loaded, Routing
 from clickrate_service.work import Work
@@ -75,12 +77,23 @@ def binary_work():
     return InferenceWork("ctr", None, head + payload, {HEADER_LENGTH: b"%d" % len(head)})
 
 
+def json_tensor_work():
+    rows, width = rng.randrange(4), rng.choice([1, 1, 2])
+    data = [json_value(rng.choice([0, 0, 2])) for _ in range(rows * width + rng.choice([0] * 8 + [1, -1]))]
+    data = [data[at : at + width] for at in range(0, len(data), width)] if rng.random() < 0.3 else data
+    tensor = {"name": rng.choice(FIELDS), "shape": [rows, width], "datatype": "BYTES", "data": data}
+    return InferenceWork("ctr", None, mutated(json.dumps({"inputs": [tensor]}).encode(), b'01"[]{},\\ '), {})
+
+
 if __name__ == "__main__":
     scorer, outcomes = Scorer(sys.argv[1]), {"scored": 0, "refused": 0}
     routing = Routing(Loaded(scorer, "", None))
     for _ in range(int(sys.argv[2])):
         try:
-            work = binary_work() if rng.random() < 0.5 else json_work()
+            work = rng.choice([binary_work, binary_work, json_work, json_work, json_tensor_work])()
+            work.on_thread = True
+            # Small tensors then take the way of large ones, a row at a time.
+            inference_protocol.LARGE_BYTES, limits._PIECE_BYTES = rng.choice([(2**20, 2**17), (0, 1)])
             work.decode(routing)
             logits = scorer.logits(
                 work.decoded if isinstance(work.decoded, Cells) else work.reader.cells([work.decoded])

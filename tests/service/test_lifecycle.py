@@ -16,14 +16,14 @@ import pytest
 from clickrate.hardware import count_gpus
 from clickrate.versions.store import Store
 from support import CLICKRATE, Server, clone_version, eventually, free_port, mixed_log, train
+from wire import log_entries, needs_proc
 
 ROWS = mixed_log(50, seed=1).to_pylist()
 STATE_FILES = ("state.json", ".state-copy.json")
-needs_proc = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads /proc")
 
 
 def entries(server, message):
-    return [entry for entry in map(json.loads, server.log.splitlines()) if entry["message"] == message]
+    return [entry for entry in log_entries(server) if entry["message"] == message]
 
 
 def worker_pids(server):

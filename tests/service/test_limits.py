@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from support import Server, eventually, mixed_log
+from wire import post, replies
 
 TOKEN = "s3cret-token"
 ROWS = mixed_log(40, seed=1).to_pylist()
@@ -196,13 +197,14 @@ def test_work_past_its_deadline_gets_503_unscored(server, padding):
 
 
 def test_a_largest_request_is_scored_while_probes_are_answered(server):
-    body, probes = json.dumps({"impressions": ROWS * 1250}), 0
-    with ThreadPoolExecutor(1) as pool:
-        reply = pool.submit(httpx.post, f"{server.url}/predict", content=body, timeout=60, trust_env=False)
+    """The probes count from when the body has been sent: a blocked loop would then let one or two through."""
+    body, probes = json.dumps({"impressions": ROWS * 1250}).encode(), 0
+    with connect(server, post(body)) as connection, ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(next, replies(connection))
         while not reply.done():
             probes += server.client.get("/healthz").is_success
 
-    assert len(reply.result().json()["ctr"]) == 50_000 and probes > 1
+    assert len(reply.result()[1]["ctr"]) == 50_000 and probes > 5
 
 
 def test_fields_sent_ahead_of_the_model_are_counted_and_never_become_labels(guarded):

@@ -29,7 +29,7 @@ def refusal(
     error: Exception, body: bytes, schema: Schema, names: Sequence[str], aliases: Mapping[str, str]
 ) -> RequestError:
     if isinstance(error, ArithmeticError):
-        return RequestError("a number's exponent is out of range")
+        return exponent_out_of_range()
     if not isinstance(error, msgspec.ValidationError):
         reason = str(error).removeprefix("JSON is malformed: ")
         return _not_finite(body) or RequestError(f"the body is not valid JSON: {reason}", 400)
@@ -59,6 +59,10 @@ def refusal(
         problem = f"expected {expected}, got {_IN_WORDS.get(mistyped[1], mistyped[1])}"
     problem = problem.replace("Object missing required field `impressions`", 'the body has no "impressions"')
     return RequestError(f"{path}: {problem}" if path else f"{problem}; {_SHAPE}")
+
+
+def exponent_out_of_range() -> RequestError:
+    return RequestError("a number's exponent is out of range")
 
 
 def counted_from(first_row: int, error: RequestError) -> RequestError:

@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,11 +16,15 @@ from clickrate.features.packed import ABSENT, joined, read_packed
 from clickrate.features.schema import Schema
 from clickrate.scoring.limits import (
     ALWAYS_SAFE_BYTES,
+    MAX_CONTAINERS,
     MAX_DEPTH,
+    MAX_ROW_BYTES,
+    check_counts,
+    check_row_sizes,
     check_shape,
+    count_containers,
+    pieces,
     too_deep,
-    too_many_impressions,
-    worth_scanning,
 )
 from clickrate.scoring.refusals import DECODE_ERRORS, counted_from, refusal
 
@@ -30,8 +33,9 @@ _SKIPPED: Any = _SCALAR
 for _ in range(3):
     _SKIPPED = _SCALAR | list[_SKIPPED] | dict[str, _SKIPPED]
 _NEEDS_ESCAPES = re.compile(r'["\\\x00-\x1f]')  # msgspec has no struct field for such a name
-_FEW_ROWS_BYTES, _PIECE_BYTES, _MAX_ROW_BYTES = 2**11, 2**17, 2**21
+_FEW_ROWS_BYTES = 2**11
 _WHOLE_BYTES = 3 * 2**18  # past this, Python maps and unmaps memory for the objects of every request
+_WHOLE_CELLS = 2**19  # rows times columns
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -40,6 +44,18 @@ class Request(NamedTuple):
     rows: int
     context: tuple[Any, ...] | None
     had_unknown_fields: bool = False
+
+    @staticmethod
+    def of_pieces(head: "Request", parts: Sequence["Request"]) -> "Request":
+        """`head` holds the context alone, and `parts` the impressions alone."""
+        rows = sum(part.rows for part in parts)
+        packed = joined(head.packed, [part.packed for part in parts], rows)
+        return Request(packed, rows, head.context, any(part.had_unknown_fields for part in (head, *parts)))
+
+
+def fraction_as_text(text: str) -> str:
+    """msgspec's float hook. Being Python, it also lets other threads run while a long list is decoded."""
+    return str(Decimal(text))
 
 
 class _Outline(msgspec.Struct, forbid_unknown_fields=True):
@@ -89,14 +105,19 @@ class RequestReader:
             ("key", str | int | None, None),
         ]
         return msgspec.json.Decoder(
-            msgspec.defstruct("Body", parts, forbid_unknown_fields=True, gc=False), float_hook=Decimal
+            msgspec.defstruct("Body", parts, forbid_unknown_fields=True, gc=False), float_hook=fraction_as_text
         ).decode
 
     def parse(self, body: bytes, spent: list[Any] | None = None) -> Request:
         """`spent` takes over a small body's decoded objects, for a caller that would rather free them later."""
-        if self._guarded and len(body) > ALWAYS_SAFE_BYTES and worth_scanning(body, self.max_impressions):
+        if len(body) <= ALWAYS_SAFE_BYTES:
+            return self._parse_whole(body, 0, spent)
+        containers = count_containers(body) if len(body) <= MAX_ROW_BYTES else sys.maxsize
+        if self._guarded and containers > min(self.max_impressions, MAX_CONTAINERS):
             check_shape(body, self.max_impressions)
-        return self._parse_in_pieces(body) if len(body) > _WHOLE_BYTES else self._parse_whole(body, 0, spent)
+        if len(body) > _WHOLE_BYTES or containers * len(self.names) > _WHOLE_CELLS:
+            return self._parse_in_pieces(body)
+        return self._parse_whole(body, 0, spent)
 
     def _refusal(self, error: Exception, body: bytes, first_row: int = 0) -> RequestError:
         try:
@@ -124,17 +145,15 @@ class RequestReader:
             raise self._refusal(error, body) from None
         rows = outline.impressions
         sizes = np.fromiter(map(len, rows), np.int64, len(rows))
-        if self._guarded and max(sizes.max(initial=0), len(outline.context)) > _MAX_ROW_BYTES:
-            where = "context" if len(outline.context) > _MAX_ROW_BYTES else f"impressions[{sizes.argmax()}]"
-            raise RequestError(f"{where} is larger than {_MAX_ROW_BYTES >> 20} MiB", 413)
-        starts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // _PIECE_BYTES, prepend=-1)).tolist()
+        if self._guarded:
+            check_counts(len(rows), self.max_impressions)
+            check_row_sizes(sizes, len(outline.context))
         head = self._parse_whole(b'{"context":%b,"impressions":[]}' % outline.context)
-        pieces = [
+        parts = [
             self._parse_whole(b'{"impressions":[%b]}' % b",".join(rows[start:stop]), start)
-            for start, stop in pairwise([*starts, len(rows)])
+            for start, stop in pieces(sizes, len(self.names))
         ]
-        packed = joined(head.packed, [piece.packed for piece in pieces], len(rows))
-        return Request(packed, len(rows), head.context, any(piece.had_unknown_fields for piece in (head, *pieces)))
+        return Request.of_pieces(head, parts)
 
     def _decode(self, body: bytes) -> tuple[Any, bool]:
         if self._narrow and len(body) > _FEW_ROWS_BYTES:
@@ -158,8 +177,7 @@ class RequestReader:
 
     def pack(self, context: tuple[Any, ...] | None, rows: list[Any], had_unknown_fields: bool = False) -> Request:
         """Each row holds a value for each of `names`, or for each after the context fields."""
-        if len(rows) > self.max_impressions:
-            raise too_many_impressions(self.max_impressions)
+        check_counts(len(rows), self.max_impressions)
         try:
             packed = _pack([context, *rows])
         except (OverflowError, RecursionError):
@@ -178,7 +196,8 @@ class RequestReader:
             raise RequestError("one of these requests holds an unreadable value")
         field, where = self.schema.fields[column], f"impressions[{index - 1}]" if index else "context"
         try:
-            value = msgspec.msgpack.decode(requests[0].packed)[index][column - len(self.names)]
+            row = msgspec.msgpack.decode(requests[0].packed, type=list[msgspec.Raw])[index]
+            value = msgspec.msgpack.decode(row)[column - len(self.names)]
             raise RequestError(f"{where}.{field.name}: {complaint(field, value)}")
         except RecursionError:
             raise too_deep() from None
