@@ -1,22 +1,22 @@
 """The general graph with 8-bit matrix products, calibrated once, so that no score depends on its neighbours."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 from clickrate.compiled import Array
+from clickrate.export.activations import Seen, observe
+from clickrate.features.encoder import Encoded
 from clickrate.lanes import BYTE_ZERO
+from clickrate.scoring.network import Network
 from clickrate.scoring.runtimes import INPUT_GAINS
 
 # Without VNNI two uint8 x int8 products are summed in 16 bits, and weights past this would saturate there.
 _MAX_WEIGHT = 63
-_CLIP_QUANTILE = 0.9999
 _HEADROOM = 1.25  # live traffic strays further than the calibration rows
 
 
@@ -28,10 +28,10 @@ class _Scale:
     zero: int
 
     @classmethod
-    def of(cls, inputs: Array, signed: bool = False) -> "_Scale":
-        reach = _HEADROOM * np.quantile(abs(inputs), _CLIP_QUANTILE, axis=0)
+    def of(cls, inputs: Seen, signed: bool = False) -> "_Scale":
+        reach = _HEADROOM * inputs.reach()
         reach = np.maximum(reach, max(float(np.median(reach)) / 8, 1e-6))  # an input that was idle here may yet fire
-        if signed or (inputs < 0).any():
+        if signed or inputs.signed:
             return cls(reach / 127, BYTE_ZERO)
         # The weights take these steps over, and should not come to differ a hundredfold instead.
         return cls(np.sqrt(reach * reach.max()) / 255, 0)
@@ -64,7 +64,7 @@ class _Rewrite:
         return self.constants[gemm.input[1]].T if transposed else self.constants[gemm.input[1]]
 
     def layer(
-        self, gemms: list[onnx.NodeProto], seen: dict[str, Array], output: str, output_scale: _Scale | None
+        self, gemms: list[onnx.NodeProto], seen: dict[str, Seen], output: str, output_scale: _Scale | None
     ) -> None:
         """One Gemm; or the context's, and the items' that adds to it. Integer sums are exact, so either split agrees.
 
@@ -82,7 +82,7 @@ class _Rewrite:
         factors = []
         for gemm, scale, weight in zip(gemms, scales, weights, strict=True):
             rounded, name = np.rint(weight / steps), gemm.input[0]
-            bias = bias + (seen[name].mean(0) / scale.steps) @ (weight - rounded * steps)  # what rounding adds up to
+            bias = bias + (seen[name].mean / scale.steps) @ (weight - rounded * steps)  # what rounding adds up to
             factors.append(
                 (self.as_bytes(name, scale), self.constant(rounded, np.int8), self.constant(scale.zero, np.uint8))
             )
@@ -97,11 +97,15 @@ class _Rewrite:
         self.in_bytes |= {output} if output_scale else set()
 
 
-def quantized(general: onnx.ModelProto, feeds: dict[str, Array]) -> onnx.ModelProto:
-    """`feeds` are real inputs. The last layer, whose weights come first, stays in float: bytes leave few scores."""
+def quantized(general: onnx.ModelProto, network: Network, encoded: Encoded) -> onnx.ModelProto:
+    """Calibrated on the rows `encoded`, as the fp32 `network` takes them.
+
+    The last layer, whose weights come first, stays in float: bytes leave few scores.
+    """
     graph, rewrite = general.graph, _Rewrite(general.graph)
     gemms = [node for node in graph.node if node.op_type == "Gemm" and node.input[1] in rewrite.constants]
-    seen = _activations(general, [node.input[0] for node in gemms], feeds)
+    feeds = [each.name for each in graph.input]
+    seen = observe(general, [node.input[0] for node in gemms], network, encoded)
     rewrite.scales = {name: _Scale.of(values, signed=name in feeds) for name, values in seen.items()}
     # The kernel that makes the inputs rounds them far faster than the graph, unless a product layer needs floats.
     takes_bytes = sum("items" in node.input for node in graph.node) == 1
@@ -139,13 +143,3 @@ def quantized(general: onnx.ModelProto, feeds: dict[str, Array]) -> onnx.ModelPr
         steps = np.concatenate([rewrite.scales[name].steps for name in ("context", "items") if name in feeds])
         helper.set_model_props(model, {INPUT_GAINS: json.dumps((1 / steps).tolist())})
     return model
-
-
-def _activations(model: onnx.ModelProto, names: Sequence[str], feeds: dict[str, Array]) -> dict[str, Array]:
-    probe, inner = onnx.ModelProto(), [name for name in dict.fromkeys(names) if name not in feeds]
-    probe.CopyFrom(model)
-    probe.graph.output.extend(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in inner)
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = ort.InferenceSession(probe.SerializeToString(), options, ["CPUExecutionProvider"])
-    return feeds | dict(zip(inner, session.run(["logit", *inner], feeds)[1:], strict=True))

@@ -12,13 +12,15 @@ from clickrate.errors import TrainingError
 from clickrate.export.to_onnx import WHOLE_INPUTS
 from clickrate.features.cells import Cells
 from clickrate.features.encoder import Encoded, Encoder
+from clickrate.footprint import rows_at_once
 from clickrate.nn.pnn import WholeModel
 from clickrate.scoring.runtimes import Runtime, load_torchscript, onnx_session, open_network
 from clickrate.training.weights import as_tensors
 from clickrate.versions.files import TORCHSCRIPT, WHOLE_GRAPH
 from clickrate.versions.manifest import AGREEMENT, Layout
 
-BATCH_SIZES = (1, 2, 7, 4096)
+_SMALL_BATCHES, _LARGEST_BATCH = (1, 2, 7), 4096
+_LEAST_ROWS = 256  # where rows are so wide that a batch holds fewer, more batches make up for it
 
 
 @torch.no_grad()
@@ -30,9 +32,10 @@ def torch_logits(model: torch.nn.Module, encoded: Encoded) -> Array:
 def check_parity(model: WholeModel, folder: Path, layout: Layout, cells: Cells, context_fields: int) -> None:
     """Reads the files back from `folder`, as a server would."""
     encoder = Encoder.load(folder)
-    batches = [encoder.encode(batch) for batch in _batches(cells, context_fields if layout.context_slots else 0)]
+    shared, row_bytes = context_fields if layout.context_slots else 0, model.pnn.row_bytes
+    batches = [encoder.encode(batch) for batch in _batches(cells, shared, rows_at_once(row_bytes, _LARGEST_BATCH))]
     expected = [torch_logits(model, encoded) for encoded in batches]
-    for name, path in _exported(folder, layout, encoder):
+    for name, path in _exported(folder, layout, encoder, row_bytes):
         for encoded, logits in zip(batches, expected, strict=True):
             error = abs(path(encoded) - logits).max()
             if not error <= AGREEMENT:
@@ -43,9 +46,9 @@ def check_parity(model: WholeModel, folder: Path, layout: Layout, cells: Cells, 
                 )
 
 
-def _batches(cells: Cells, context_fields: int) -> Iterator[Cells]:
-    for size in BATCH_SIZES:
-        rows = (size + np.arange(size)) % len(cells.words)
+def _batches(cells: Cells, context_fields: int, largest: int) -> Iterator[Cells]:
+    sizes = [*(size for size in _SMALL_BATCHES if size < largest), *[largest] * max(_LEAST_ROWS // largest, 1)]
+    for rows in np.split(np.arange(sum(sizes)) % len(cells.words), np.cumsum(sizes)[:-1]):
         yield cells.take(rows)
         if context_fields:
             ranking = cells.take(rows)
@@ -53,11 +56,14 @@ def _batches(cells: Cells, context_fields: int) -> Iterator[Cells]:
             yield ranking
 
 
-def _exported(folder: Path, layout: Layout, encoder: Encoder) -> Iterator[tuple[str, Callable[[Encoded], Array]]]:
+def _exported(
+    folder: Path, layout: Layout, encoder: Encoder, row_bytes: int
+) -> Iterator[tuple[str, Callable[[Encoded], Array]]]:
     on_cpu = Runtime(device="cpu")
     session = onnx_session(folder / WHOLE_GRAPH, on_cpu)
     names = WHOLE_INPUTS[: len(session.get_inputs())]
     yield WHOLE_GRAPH, lambda encoded: session.run(None, dict(zip(names, encoded.arrays, strict=False)))[0]
+    session = None
     runtimes = [on_cpu]
     if (folder / TORCHSCRIPT).exists():
         script = load_torchscript(folder)
@@ -66,7 +72,7 @@ def _exported(folder: Path, layout: Layout, encoder: Encoder) -> Iterator[tuple[
         script = None
         runtimes.append(Runtime("torchscript", "cpu"))
     for runtime in runtimes:
-        network = open_network(folder, layout, encoder.list_slots, runtime)
+        network = open_network(folder, layout, encoder.list_slots, runtime, row_bytes)
         yield f"the {runtime.backend} backend", network.logits
         if network.folded:  # also at the sizes for which serving would not choose it
             yield f"the {runtime.backend} backend's fold", replace(network, always_fold=True).logits

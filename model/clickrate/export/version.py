@@ -2,19 +2,20 @@
 
 import logging
 import sys
-from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from clickrate.compiled import Array
 from clickrate.export.graphs import Folded, General, choose_layout
 from clickrate.export.int8 import quantized
 from clickrate.export.parity import check_parity, torch_logits
 from clickrate.export.report import write_report
 from clickrate.export.to_onnx import served_graph, write_whole_graph
 from clickrate.export.to_torchscript import write_torchscript
+from clickrate.features.encoder import Encoded
+from clickrate.footprint import rows_at_once
 from clickrate.nn.pnn import WholeModel
 from clickrate.options import SPELLING
 from clickrate.scoring.inputs import Embedder
@@ -42,7 +43,8 @@ def in_memory(trained: Trained) -> Model:
     layout = choose_layout(trained.schema, model.pnn)
     embedder = Embedder(model.table.numpy(), model.pnn.embedding.vectors().numpy(), encoder.list_slots, layout.pairs)
     graphs = {name: torch_graph(module) for name, module in served_modules(model, layout).items()}
-    network = Network(embedder, layout.context_slots, graphs["general"], graphs.get("folded"), 4 * CPU_ROWS)
+    max_rows = rows_at_once(model.pnn.row_bytes, 4 * CPU_ROWS)
+    network = Network(embedder, layout.context_slots, graphs["general"], graphs.get("folded"), max_rows)
     scoring = Model(trained.schema, encoder, network)
     scoring.dialect = {name: getattr(trained.options, name) for name in SPELLING}
     return scoring
@@ -69,15 +71,14 @@ def write_version(trained: Trained, version: str, folder: Path) -> Manifest:
         log.warning("publishing without TorchScript, which this Python does not support: %s", error)
     check_parity(model, folder, layout, trained.evidence.cells, schema.context_fields)
 
-    fp32 = Model(schema, encoder, open_network(folder, layout, encoder.list_slots, Runtime(device="cpu")))
+    opened = partial(open_network, folder, layout, encoder.list_slots, row_bytes=model.pnn.row_bytes)
+    fp32 = Model(schema, encoder, opened(Runtime(device="cpu")))
     int8 = int8_refusal = None
     if trained.options.int8:
         (folder / files.INT8_GRAPH).write_bytes(
-            quantized(graphs["general"], _graph_inputs(fp32, trained)).SerializeToString()
+            quantized(graphs["general"], fp32.network, _calibration_rows(trained)).SerializeToString()
         )
-        int8 = _judge_int8(
-            trained, fp32, open_network(folder, layout, encoder.list_slots, Runtime(device="cpu", precision="int8"))
-        )
+        int8 = _judge_int8(trained, fp32, opened(Runtime(device="cpu", precision="int8")))
         if int8_refusal := _int8_refusal(int8, len(trained.evidence.labels)):
             log.warning("publishing without an int8 graph: %s", int8_refusal)
             (folder / files.INT8_GRAPH).unlink()
@@ -99,19 +100,10 @@ def write_version(trained: Trained, version: str, folder: Path) -> Manifest:
     return manifest
 
 
-def _graph_inputs(model: Model, trained: Trained) -> dict[str, Array]:
-    cells, network = trained.evidence.cells, model.network
-    encoded = model.encoder.encode(
-        cells.take(np.random.default_rng(0).permutation(len(cells.words))[:_CALIBRATION_ROWS])
-    )
-    feeds: dict[str, Array] = {}
-
-    def record(*inputs: Array) -> Array:
-        feeds.update(zip(("items", "context"), inputs, strict=False))
-        return np.zeros(len(inputs[0]))
-
-    replace(network, general=record, folded=None, max_rows=_CALIBRATION_ROWS).logits(encoded._replace(shared_slots=0))
-    return feeds
+def _calibration_rows(trained: Trained) -> Encoded:
+    cells = trained.evidence.cells
+    rows = np.random.default_rng(0).permutation(len(cells.words))[:_CALIBRATION_ROWS]
+    return trained.learned.encoder.encode(cells.take(rows))
 
 
 def _judge_int8(trained: Trained, fp32: Model, network: Network) -> Int8:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from clickrate.features.schema import Schema
+from clickrate.footprint import row_bytes
 from clickrate.nn.embedding import FieldEmbedding, looked_up
 from clickrate.nn.products import FactorizedProduct, InnerProduct, KernelProduct, OuterProduct, ProductInNetwork
 from clickrate.nn.tower import hidden_layers
@@ -23,6 +24,7 @@ class PNN(nn.Module):
         multiplied = [slot for slot in range(count) if slot not in minmax]
         self.embedding = FieldEmbedding(count, width, schema.slots_of("multi"), minmax)
         self.dropout = nn.Dropout(options.embedding_dropout)
+        self.row_bytes = row_bytes(count, vars(options))
 
         fields = len(multiplied)
         makers: dict[str, Callable[[], nn.Module]] = {
@@ -62,10 +64,13 @@ class PNN(nn.Module):
             # As one row of results, not one column: ONNX Runtime would pad the column to sixteen.
             return torch.addmm(self.output.bias, self.output.weight, hidden.float().T).flatten()
 
-    def from_fields(self, fields: Tensor) -> Tensor:
-        fields = self.dropout(fields)
+    def first_layer(self, fields: Tensor) -> Tensor:
+        """(B, F, D) -> (B, H)"""
         first = nn.functional.linear(fields.flatten(1), self.linear_weight(), self.linear.bias)
-        return self.finish(self.add_products(first, fields))
+        return self.add_products(first, fields)
+
+    def from_fields(self, fields: Tensor) -> Tensor:
+        return self.finish(self.first_layer(self.dropout(fields)))
 
     def forward(self, *embedded: Tensor) -> Tensor:
         return self.from_fields(self.embedding(*embedded))

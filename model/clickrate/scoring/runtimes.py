@@ -11,6 +11,7 @@ import onnxruntime as ort
 
 from clickrate.compiled import Array
 from clickrate.errors import OptionError, VersionError, needs_train_extra
+from clickrate.footprint import rows_at_once
 from clickrate.hardware import count_gpus
 from clickrate.options import Backend, Device, Precision
 from clickrate.scoring.inputs import FLOATS, Embedder, Form
@@ -51,7 +52,7 @@ class Runtime:
 
 
 def open_network(
-    folder: Path, layout: Layout, list_slots: Array, runtime: Runtime, table: Array | None = None
+    folder: Path, layout: Layout, list_slots: Array, runtime: Runtime, row_bytes: int, table: Array | None = None
 ) -> Network:
     """`runtime` is settled. `table` is the version's embeddings, if they are loaded already."""
     form = FLOATS
@@ -69,7 +70,8 @@ def open_network(
         folded = _onnx_graph(onnx_session(folder / files.FOLDED_GRAPH, runtime)) if layout.context_slots else None
     table = files.map_array(folder / files.EMBEDDINGS) if table is None else table
     embedder = Embedder(table, np.load(folder / files.VECTORS), list_slots, layout.pairs, form)
-    return Network(embedder, layout.context_slots, general, folded, GPU_ROWS if runtime.device == "cuda" else CPU_ROWS)
+    max_rows = rows_at_once(row_bytes, GPU_ROWS if runtime.device == "cuda" else CPU_ROWS)
+    return Network(embedder, layout.context_slots, general, folded, max_rows)
 
 
 def onnx_session(path: Path, runtime: Runtime) -> Any:

@@ -13,6 +13,7 @@ from clickrate.errors import ClickrateError, VersionError, needs_train_extra
 from clickrate.features.cells import Cells
 from clickrate.features.encoder import Encoder
 from clickrate.features.schema import Schema
+from clickrate.footprint import row_bytes
 from clickrate.options import SPELLING, Backend, Device, Precision, checked
 from clickrate.scoring.network import Network, sigmoid
 from clickrate.scoring.requests import RequestReader, request_body
@@ -91,7 +92,8 @@ class Scorer(Model):
             checksums = {file.name: file.sha256 for file in self.manifest.files}
             vocabulary, table = (load_array(self.folder / name, checksums[name]) for name in (VOCABULARY, EMBEDDINGS))
             encoder = Encoder.load(self.folder, vocabulary)
-            network = open_network(self.folder, self.manifest.layout, encoder.list_slots, self.runtime, table)
+            size = row_bytes(len(schema.slots), self.manifest.training.options)
+            network = open_network(self.folder, self.manifest.layout, encoder.list_slots, self.runtime, size, table)
             super().__init__(schema, encoder, network, RequestReader(schema, Store(self.folder.parent).columns()))
             self._check_samples()
         except ClickrateError:

@@ -3,12 +3,14 @@
 In torch those are a dozen passes over memory, and cost as much as the dense layers.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy import uint64
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from clickrate.compiled import Array, inlined, kernel, prefetch, prefetch_run
 from clickrate.features.encoder import Encoded
@@ -16,6 +18,8 @@ from clickrate.lanes import LANES, add_scaled, add_to, in_whole_vectors, load, l
 from clickrate.nn.embedding import looked_up
 from clickrate.nn.pnn import PNN
 from clickrate.scoring.inputs import FLOATS, Embedder, Form, add_weighted_rows
+
+_PART_BYTES = 2**28  # the gradients take as much again
 
 
 def fastest_form(model: nn.Module, device: torch.device) -> nn.Module:
@@ -31,8 +35,12 @@ class _Plain(nn.Module):
         self.model = model
 
     def forward(self, table: Tensor, *encoded: Tensor) -> Tensor:
-        logits: Tensor = self.model(*looked_up(table, *encoded))
-        return logits
+        model, embedded = self.model, looked_up(table, *encoded)
+        if not isinstance(model, PNN):
+            logits: Tensor = model(*embedded)
+            return logits
+        fields = model.dropout(model.embedding(*embedded))
+        return model.finish(_in_parts(model.first_layer, fields.split(_part_rows(model.row_bytes))))
 
 
 class _FusedInner(nn.Module):
@@ -43,10 +51,27 @@ class _FusedInner(nn.Module):
     def forward(self, table: Tensor, *encoded: Tensor) -> Tensor:
         pnn, embedding = self.pnn, self.pnn.embedding
         arrays = Encoded._make([*(tensor.numpy() for tensor in encoded), 0])
-        inputs = _Inputs.apply(table, embedding.directions, embedding.list_slots.numpy(), arrays)  # type: ignore[no-untyped-call]
         linear = pnn.linear.weight.view(-1, *embedding.directions.shape[1:]).transpose(1, 2).flatten(1)
         weight = torch.cat([linear, pnn.get_parameter("products.inner.linear.weight")], 1)
-        return pnn.finish(_linear(inputs, weight, pnn.linear.bias))
+
+        def first_layer(rows: range) -> Tensor:
+            inputs = _Inputs.apply(table, embedding.directions, embedding.list_slots.numpy(), arrays, rows)  # type: ignore[no-untyped-call]
+            return _linear(inputs, weight, pnn.linear.bias)
+
+        rows, size = range(len(arrays.ids)), _part_rows(4 * weight.shape[1])
+        return pnn.finish(_in_parts(first_layer, [rows[start : start + size] for start in rows[::size]]))
+
+
+def _part_rows(row_bytes: int) -> int:
+    """A power of two, as batches are."""
+    return 1 << max((_PART_BYTES // row_bytes).bit_length() - 1, 0)
+
+
+def _in_parts(layer: Callable[[Any], Tensor], parts: Sequence[Any]) -> Tensor:
+    """Where a batch is too wide to hold, each part's products are dropped, and made again for its gradients."""
+    if len(parts) == 1:
+        return layer(parts[0])
+    return torch.cat([checkpoint(layer, part, use_reentrant=False, preserve_rng_state=False) for part in parts])
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -65,32 +90,34 @@ class _Inputs(torch.autograd.Function):
     """Table rows and vectors to the first layer's inputs, as scoring/inputs.py lays them out."""
 
     @staticmethod
-    def forward(saved: Any, table: Tensor, vectors: Tensor, list_slots: Array, encoded: Encoded) -> Tensor:
+    def forward(saved: Any, table: Tensor, vectors: Tensor, list_slots: Array, encoded: Encoded, rows: range) -> Tensor:
         halved = torch.is_autocast_enabled("cpu")
         embedder = Embedder(
             _as_array(table), _as_array(vectors), list_slots, True, Form(np.int16) if halved else FLOATS
         )
-        (filled,) = embedder.inputs(encoded, embedder.pool(encoded), range(len(encoded.ids)))
+        (filled,) = embedder.inputs(encoded, embedder.pool(encoded), rows)
         inputs = torch.from_numpy(filled).view(torch.bfloat16 if halved else torch.float32)
         saved.save_for_backward(inputs)
         saved.encoded, saved.bag_columns, saved.table_shape = encoded, embedder.bag_columns, table.shape
+        saved.rows = slice(rows.start, rows.stop)
         return inputs
 
     @staticmethod
-    def backward(saved: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(saved: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
         (ids, values, bags, members, weights, owners), (_, width) = saved.encoded.arrays, saved.table_shape
         fields, padded = ids.shape[1], in_whole_vectors(width)
         stride = in_whole_vectors(fields)
         of_table, of_vectors = torch.zeros(saved.table_shape), torch.zeros(2, fields, padded)
         of_bags = np.zeros(bags.size * padded, np.float32)
         scratch = torch.zeros(stride * (3 * padded + stride))  # torch's memory starts on a cache line
+        ids, values, bags = ids[saved.rows], values[saved.rows], bags[saved.rows]
         _backward(
             _as_array(*saved.saved_tensors), _as_array(*gradients), ids, values, bags, saved.bag_columns, width,
             scratch.numpy(), of_table.numpy().ravel(), of_vectors.numpy().ravel(), of_bags,
         )  # fmt: skip
         if len(members):
             add_weighted_rows(of_bags, padded, width, owners, weights, members, of_table.numpy().ravel())
-        return of_table, of_vectors[..., :width], None, None
+        return of_table, of_vectors[..., :width], None, None, None
 
 
 @inlined

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from clickrate.errors import OptionError
 from clickrate.hardware import allowed_cpus
 from clickrate.options import Options
+from clickrate.training.memory import naming_lack_of_memory
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ def training_machine(options: Options) -> Iterator[Machine]:
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_gpu else torch.device("cpu")
     processes = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
     with ExitStack() as restore:
+        restore.enter_context(naming_lack_of_memory())
         restore.enter_context(torch_threads(options.threads))
         restore.callback(torch.set_flush_denormal, False)
         torch.set_flush_denormal(True)  # decayed weights become denormal, and those are many times slower

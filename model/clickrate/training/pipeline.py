@@ -28,6 +28,7 @@ from clickrate.training.console import Console
 from clickrate.training.copies import Twins, already_learned, leave_out_copied_files, leave_out_learned_rows
 from clickrate.training.ledger import Ledger
 from clickrate.training.machine import Machine
+from clickrate.training.memory import refuse_oversized
 from clickrate.training.run import Run
 from clickrate.training.sample import draw_sample, profile_of
 from clickrate.training.split import TRAIN, Split, split_rows
@@ -59,6 +60,7 @@ class Job:
             raise DataError(
                 f"{log.name} has {len(self.schema.slots)} fields, and the limit is {MAX_SLOTS}; --ignore some"
             )
+        refuse_oversized(self.schema, options)
 
     def train(self, valid: Log | None, machine: Machine, checkpoints: Path | None = None) -> Trained:
         schema, options, parent = self.schema, self.options, self.parent

@@ -34,7 +34,6 @@ from clickrate.training.weights import Weights, dense_state, logits_of
 
 _FRAME_ROWS, _LEVELLING_ROWS = 100_000, 50_000
 _INITIAL_SPREAD = 0.01
-_SCORED_AT_ONCE = 1024
 _PRETRAINING, _TRAINING, _REFITTING = range(3)  # each draws its own random numbers
 
 
@@ -43,7 +42,7 @@ class Run:
         self, spool: Spool, split: Split, schema: Schema, options: Options, machine: Machine, parent: Learned | None
     ) -> None:
         self.spool, self.split, self.schema, self.options, self.machine = spool, split, schema, options, machine
-        self.recipe = Recipe.of(options, split.training_rows, machine.processes)
+        self.recipe = Recipe.of(options, split.training_rows, len(schema.slots), machine.processes)
         self.labels = spool.labels[split.held_out]
         self.row_weights = self._true_weights(split.held_out)
         self.base_logit = math.log(split.class_weights[1] / split.class_weights[0] * options.logged_negatives)
@@ -110,8 +109,8 @@ class Run:
         """`counted`: the encoder has counted these rows, so their own fold must be left out of the click rates."""
 
         def encoded(rows: Array) -> Iterator[Encoded]:
-            for start in range(0, len(rows), _SCORED_AT_ONCE):
-                chunk = rows[start : start + _SCORED_AT_ONCE]
+            for start in range(0, len(rows), self.recipe.validated_at_once):
+                chunk = rows[start : start + self.recipe.validated_at_once]
                 cells = self.spool.cells.take(chunk)
                 yield self._batch_maker().encode(cells, chunk) if counted else self.fitted.encoder.encode(cells, tally)
 
