@@ -105,9 +105,9 @@ def test_a_shape_that_the_data_does_not_back_is_refused(server):
         )
 
 
-def test_fuzzed_bodies_cause_no_crash_and_no_read_out_of_bounds(models, tmp_path):
+def test_fuzzed_bodies_cause_no_crash_and_no_read_out_of_bounds(models):
     """In a process of its own, whose kernels are compiled with bounds checks."""
-    checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    checked = {"NUMBA_BOUNDSCHECK": "1"}
 
     run = subprocess.run(
         [sys.executable, ROOT / "tests/service/fuzz.py", models, "40000"],
