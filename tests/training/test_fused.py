@@ -32,7 +32,8 @@ def example(count, fields, width, **options):
 
 
 @pytest.mark.parametrize(("count", "fields", "width"), [(3, 2, 1), (80, 39, 10), (67, 17, 20), (5, 32, 16)])
-def test_the_fused_step_gives_the_plain_models_logits_and_gradients(count, fields, width):
+def test_the_fused_step_gives_the_plain_models_logits_and_gradients(count, fields, width, monkeypatch):
+    monkeypatch.setattr(f"{fastest_form.__module__}._CONVOLVES", True)  # with 80 rows, on any CPU
     plain, arguments, results = example(count, fields, width)
     fused = fastest_form(plain, torch.device("cpu"))
 

@@ -20,6 +20,7 @@ from clickrate.nn.pnn import PNN
 from clickrate.scoring.inputs import FLOATS, Embedder, Form, add_weighted_rows
 
 _PART_BYTES = 2**28  # the gradients take as much again
+_CONVOLVES = torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def fastest_form(model: nn.Module, device: torch.device) -> nn.Module:
@@ -75,8 +76,11 @@ def _in_parts(layer: Callable[[Any], Tensor], parts: Sequence[Any]) -> Tensor:
 
 
 def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """In float32 torch gives a linear layer to MKL, but a convolution of 16 images to oneDNN: twice as fast on AMD."""
-    if inputs.dtype != torch.float32 or len(inputs) % 16 or not torch.backends.mkl.is_available():
+    """In float32 torch gives a linear layer to MKL, but a convolution of 16 images to oneDNN.
+
+    That is twice as fast on an AMD CPU with AVX-512, and about half as fast on one without.
+    """
+    if inputs.dtype != torch.float32 or len(inputs) % 16 or not _CONVOLVES:
         return nn.functional.linear(inputs, weight, bias)
     images = inputs.view(16, len(inputs) // 16, 1, -1).permute(0, 3, 1, 2)
     return nn.functional.conv2d(images, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(len(inputs), -1)
