@@ -9,7 +9,7 @@ import msgspec
 
 from clickrate.compiled import Array
 from clickrate.features.cells import Cells
-from clickrate.scoring.limits import ALWAYS_SAFE_BYTES, count_commas, count_containers
+from clickrate.scoring.limits import count_commas, count_containers
 from clickrate.scoring.refusals import DECODE_ERRORS
 from clickrate.scoring.requests import Request, RequestReader
 from clickrate_service.routing import Loaded, Routing
@@ -66,7 +66,7 @@ class Work:
     def decode(self, routing: Routing, spent: list[Any] | None = None) -> None:
         """`spent` is as in RequestReader.parse."""
         body, key = self.body, None
-        if len(body) > ALWAYS_SAFE_BYTES and slow_to_decode(body):
+        if len(body) > routing.choose_live().scorer.reader.quick_bytes and slow_to_decode(body):
             self.require_thread()
         if routing.canary:
             with suppress(*DECODE_ERRORS):  # the full decoding says what is wrong

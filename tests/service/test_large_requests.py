@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from clickrate import Scorer
+from clickrate.scoring.requests import RequestReader
 from clickrate_service import tensor_rows
 from clickrate_service.inference_protocol import HEADER_LENGTH, InferenceWork
 from clickrate_service.routing import Loaded, Routing
@@ -140,6 +141,14 @@ def test_a_body_under_a_mebibyte_leaves_the_loop_if_its_values_are_many(routing)
     ):
         with pytest.raises(NeedsThreadError):
             work.decode(routing)
+
+
+def test_a_small_body_leaves_the_loop_if_its_rows_have_hundreds_of_columns(models):
+    scorer, body = Scorer(models), b'{"impressions":[%b{}]}' % (b"{}," * 20_000)
+    scorer.reader = RequestReader(scorer.schema, [f"column{number}" for number in range(300)])
+
+    with pytest.raises(NeedsThreadError):
+        Work(body, {}).decode(Routing(Loaded(scorer, "", None)))
 
 
 def test_no_single_call_decodes_much_of_a_large_tensor(routing, monkeypatch):

@@ -83,6 +83,8 @@ class RequestReader:
         self._guarded = max_impressions < sys.maxsize  # the limits guard a server, not a caller's own process
         self.names = list(dict.fromkeys([*schema.names, *schema.unused, *also_accepted]))
         self.columns = {name: column for column, name in enumerate(self.names)}
+        # No body this small is slow to parse, though each `{},` in it is packed with every column.
+        self.quick_bytes = min(ALWAYS_SAFE_BYTES, 6 * _WHOLE_CELLS // len(self.names))
         self._aliases = {name: f"\ufdd0{index}" for index, name in enumerate(self.names) if _NEEDS_ESCAPES.search(name)}
         self._strict = self._decoder(0, strict=True)
         # Impressions that leave the context's fields to the context decode into smaller structs.
@@ -110,7 +112,7 @@ class RequestReader:
 
     def parse(self, body: bytes, spent: list[Any] | None = None) -> Request:
         """`spent` takes over a small body's decoded objects, for a caller that would rather free them later."""
-        if len(body) <= ALWAYS_SAFE_BYTES:
+        if len(body) <= self.quick_bytes:
             return self._parse_whole(body, 0, spent)
         containers = count_containers(body) if len(body) <= MAX_ROW_BYTES else sys.maxsize
         if self._guarded and containers > min(self.max_impressions, MAX_CONTAINERS):
