@@ -28,7 +28,8 @@ from clickrate.export import version
 
 version._INT8_LIMITS = {}  # a model this narrow is no test of rounding
 log, models, options = pyarrow.parquet.read_table(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3])
-model = PNNClassifier(hidden_units=4, epochs=1, threads=1, batch_size=len(log), **options).fit(log, valid=log)
+log, valid = log[: len(log) // 2], log[len(log) // 2 :]
+model = PNNClassifier(hidden_units=4, epochs=1, threads=1, batch_size=len(log), **options).fit(log, valid=valid)
 model.save(models)
 scores = model.predict_proba(log)[:, 1], Scorer(models).predict(log)
 peak = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
@@ -52,7 +53,7 @@ def wide_log(rows):
 )
 def test_no_stage_holds_the_products_of_all_its_rows(tmp_path, rows, options):
     """Those of this many rows take over 1.5 GiB, in a step, a validation, a check, a calibration or a scoring."""
-    arguments = write(tmp_path / "wide.parquet", wide_log(rows)), tmp_path / "models", json.dumps(options)
+    arguments = write(tmp_path / "wide.parquet", wide_log(2 * rows)), tmp_path / "models", json.dumps(options)
 
     run = subprocess.run([sys.executable, "-c", PROGRAM, *arguments], capture_output=True, text=True)
 
