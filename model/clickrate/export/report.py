@@ -41,18 +41,22 @@ th, td { text-align: left; padding: .2rem 1.4rem .2rem 0; border-bottom: 1px sol
 
 def write_report(trained: Trained, model: WholeModel, version: str, path: Path) -> None:
     record, evidence, slots = trained.record, trained.evidence, trained.schema.slots
-    rows = np.random.default_rng(0).permutation(len(evidence.labels))[: _ATTRIBUTION_CELLS // len(slots)]
+    rows = np.random.default_rng(0).permutation(len(evidence.scored.labels))[: _ATTRIBUTION_CELLS // len(slots)]
     importance, pairs = attribution(model, trained.learned.encoder.encode(evidence.cells.take(rows)))
     top = np.argsort(-importance)[:_TOP_FIELDS]
     names = [_label(slots[slot]) for slot in top]
     with matplotlib.rc_context(_PLOT_STYLE), warnings.catch_warnings(action="ignore"):  # the browser has the glyphs
         quality = [
             _section("Loss", "Training loss includes masking and any down-sampling.", _loss(trained)),
-            _section("ROC", "On the validation rows.", _roc(evidence.logits, evidence.labels, evidence.weights)),
+            _section(
+                "ROC",
+                "On the validation rows.",
+                _roc(evidence.scored.logits, evidence.scored.labels, evidence.scored.weights),
+            ),
             _section(
                 "Reliability",
                 "Ten equally filled bins of score.",
-                _reliability(*reliability(evidence.logits, evidence.labels, evidence.weights)[1:]),
+                _reliability(*reliability(evidence.scored.logits, evidence.scored.labels, evidence.scored.weights)[1:]),
             ),
         ]
         fields = [

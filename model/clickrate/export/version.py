@@ -79,7 +79,7 @@ def write_version(trained: Trained, version: str, folder: Path) -> Manifest:
             quantized(graphs["general"], fp32.network, _calibration_rows(trained)).SerializeToString()
         )
         int8 = _judge_int8(trained, fp32, opened(Runtime(device="cpu", precision="int8")))
-        if int8_refusal := _int8_refusal(int8, len(trained.evidence.labels)):
+        if int8_refusal := _int8_refusal(int8, len(trained.evidence.scored.labels)):
             log.warning("publishing without an int8 graph: %s", int8_refusal)
             (folder / files.INT8_GRAPH).unlink()
             int8 = None
@@ -109,7 +109,9 @@ def _calibration_rows(trained: Trained) -> Encoded:
 def _judge_int8(trained: Trained, fp32: Model, network: Network) -> Int8:
     int8, evidence = Model(fp32.schema, fp32.encoder, network), trained.evidence
     exact, rounded = (model.logits(evidence.cells) for model in (fp32, int8))
-    before, after = (metrics.measure(logits, evidence.labels, evidence.weights) for logits in (exact, rounded))
+    before, after = (
+        metrics.measure(logits, evidence.scored.labels, evidence.scored.weights) for logits in (exact, rounded)
+    )
     return Int8(
         auc_loss=(before.auc or 0) - (after.auc or 0),
         relative_log_loss=after.log_loss / before.log_loss - 1,

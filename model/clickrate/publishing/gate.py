@@ -13,12 +13,11 @@ from clickrate.features.cells import Cells
 from clickrate.features.counting import History
 from clickrate.publishing.click_checks import misplaced_clicks, stalled_clicks, unexpected_click_rate
 from clickrate.publishing.field_checks import field_faults, new_leaks
-from clickrate.scoring.network import sigmoid
 from clickrate.scoring.scorer import Model, Scorer
 from clickrate.training.calibration import shift_to_mean
 from clickrate.training.ledger import Ledger, row_hashes
-from clickrate.training.metrics import log_loss, log_loss_difference
-from clickrate.training.trained import Trained
+from clickrate.training.metrics import Scored, log_loss, log_loss_difference
+from clickrate.training.trained import Evidence, Trained
 
 _ENOUGH_ROWS = 30  # for a normal interval
 _ENOUGH_CLICKS = 10
@@ -46,13 +45,12 @@ def judge(trained: Trained, served: Model, live_folder: Path | None) -> Verdict:
     faults = _log_faults(trained, reference, theirs) if reference else filter(None, [stalled_clicks(sample)])
     if named := list(islice(faults, _FAULTS_NAMED)):
         return Verdict(False, f"its log looks broken: {'; '.join(named)}")
-    ours = served.logits(sample.cells)
-    if damage := _refit_damage(trained, served, ours):
+    if damage := _refit_damage(trained.evidence):
         return Verdict(False, damage)
     if not (reference and live_folder):
         return Verdict(True, "it is the first")
-    gains = [_gain(logits, sample.labels, sample.weights, trained.evidence.base_logit) for logits in (ours, theirs)]
-    return _compare(trained, reference, fits_its_log=gains[0] > max(gains[1], 0))
+    losses = [log_loss(logits, sample.labels, sample.weights) for logits in (served.logits(sample.cells), theirs)]
+    return _compare(trained, reference, fits_its_log=losses[0] < losses[1])
 
 
 def _changed_task(trained: Trained, live: Scorer) -> str | None:
@@ -78,17 +76,13 @@ def _log_faults(trained: Trained, live: Scorer, logits: Array) -> Iterator[str]:
     yield from faults or islice(filter(None, checks), 1)
 
 
-def _refit_damage(trained: Trained, served: Model, sample_logits: Array) -> str | None:
-    """The recorded figures are from before the refit. After it, the same rows can only have become easier."""
-    if not trained.record.refitted:
-        return None
-    evidence, sample = trained.evidence, trained.sample
-    difference = log_loss_difference(served.logits(evidence.cells), evidence.logits, evidence.labels, evidence.weights)
-    if len(evidence.labels) >= _ENOUGH_ROWS and difference.low > 0.01 * trained.record.validation.log_loss:
-        return f"learning from the validation rows damaged it: its log loss on them moved by {difference}"
-    mean, rate = (np.average(each, weights=sample.weights) for each in (sigmoid(sample_logits), sample.labels))
-    if trained.options.calibrate and not trained.record.valid_inputs and not rate / 2 < mean < rate * 2:
-        return f"as published it predicts {mean / rate:.2g} times the click rate of its own log"
+def _refit_damage(evidence: Evidence) -> str | None:
+    """The recorded figures are from before the refit, and the published weights from after it."""
+    for before, after in evidence.refit_effects:
+        difference = log_loss_difference(after, before.logits, before.labels, before.weights)
+        loss = log_loss(before.logits, before.labels, before.weights)
+        if len(after) >= _ENOUGH_ROWS and difference.low > max(before.gain_over(evidence.base_logit) / 3, 0.02 * loss):
+            return f"the refit damaged it: on {len(after):,} rows, its log loss moved by {difference}"
     return None
 
 
@@ -108,9 +102,8 @@ def _compare(trained: Trained, live: Scorer, fits_its_log: bool) -> Verdict:
         return Verdict(
             False, f"it cannot be compared with {live.version}, as only {fair.sum()} validation rows are new to both"
         )
-    ours, theirs, labels, weights = (
-        each[fair] for each in (evidence.logits, theirs, evidence.labels, evidence.weights)
-    )
+    scored, theirs = evidence.scored.take(fair), theirs[fair]
+    ours, labels, weights = scored.logits, scored.labels, scored.weights
     difference = log_loss_difference(ours, theirs, labels, weights)
     if difference.low > 0 and trained.options.calibrate and not record.valid_inputs and 0 < labels.mean() < 1:
         # Its level was set on the training rows. The latest rows may have another, which only the refit then learned.
@@ -123,16 +116,11 @@ def _compare(trained: Trained, live: Scorer, fits_its_log: bool) -> Verdict:
 
     # A model that has learned nothing beats the base rate by a hair half of the time, and on a handful of clicks a
     # good one may lose to it.
-    needed = max(_gain(theirs, labels, weights, evidence.base_logit) / 20, 0.001 * record.base_log_loss)
+    needed = max(Scored(theirs, labels, weights).gain_over(evidence.base_logit) / 20, 0.001 * record.base_log_loss)
     unlucky = record.validation.clicks < _ENOUGH_CLICKS and fits_its_log
     if record.base_log_loss - record.validation.log_loss <= needed and not unlucky:
         return Verdict(False, f"it {no_better_than_base_rate(trained)}; {compared}")
     return Verdict(True, compared)
-
-
-def _gain(logits: Array, labels: Array, weights: Array, base_logit: float) -> float:
-    """In log loss, over always predicting the base rate."""
-    return log_loss(np.full(len(labels), base_logit), labels, weights) - log_loss(logits, labels, weights)
 
 
 def no_better_than_base_rate(trained: Trained) -> str:

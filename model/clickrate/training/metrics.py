@@ -12,6 +12,30 @@ _CALIBRATION_BINS = 10
 _Z_95 = 1.959964
 
 
+@dataclass(frozen=True)
+class Scored:
+    """Labelled rows, and a model's logits for them."""
+
+    logits: Array
+    labels: Array
+    weights: Array
+
+    @property
+    def mean_ctr(self) -> float:
+        return float(np.average(sigmoid(self.logits), weights=self.weights))
+
+    def take(self, rows: Array) -> "Scored":
+        return Scored(self.logits[rows], self.labels[rows], self.weights[rows])
+
+    def rescaled(self, slope: float, shift: float) -> "Scored":
+        return Scored(slope * self.logits + shift, self.labels, self.weights)
+
+    def gain_over(self, logit: float) -> float:
+        """In log loss, over always predicting that."""
+        constant = np.full(len(self.labels), logit)
+        return log_loss(constant, self.labels, self.weights) - log_loss(self.logits, self.labels, self.weights)
+
+
 def row_losses(logits: Array, labels: Array) -> Array:
     losses: Array = np.logaddexp(0, np.where(labels == 1, -logits, logits).astype(np.float64))
     return losses

@@ -29,6 +29,7 @@ from clickrate.training.copies import Twins, already_learned, leave_out_copied_f
 from clickrate.training.ledger import Ledger
 from clickrate.training.machine import Machine
 from clickrate.training.memory import refuse_oversized
+from clickrate.training.metrics import Scored
 from clickrate.training.run import Run
 from clickrate.training.sample import draw_sample, profile_of
 from clickrate.training.split import TRAIN, Split, split_rows
@@ -95,16 +96,14 @@ class Job:
 
         weights, tally = progress.best, run.fitted.encoder.new_tally()
         logits = run.held_out_logits(weights, tally)
-        slope, shift, training_mean = 1.0, 0.0, 0.0
+        training, slope, shift = run.training_sample(weights), 1.0, 0.0
         if options.calibrate:
             # Averaged weights miss the training rows' click rate by a few percent.
-            training_logits, training_weights = run.training_sample(weights)
-            level = shift_to_mean(training_logits, training_weights, sigmoid(np.array([run.base_logit])).item())
+            level = shift_to_mean(training.logits, training.weights, sigmoid(np.array([run.base_logit])).item())
             max_drift = _max_drift(schema, split, tally, bool(valid and run.labels.any()))
             slope, shift = calibrate(logits + level, run.labels, run.row_weights, max_drift)
             shift += slope * level
-            training_mean = float(np.average(sigmoid(slope * training_logits + shift), weights=training_weights))
-        logits = (slope * logits + shift).astype(np.float32)
+        logits, training = (slope * logits + shift).astype(np.float32), training.rescaled(slope, shift)
         figures = metrics.measure(logits, run.labels, run.row_weights)
         console.say(f"Validation at epoch {progress.best_epoch:.1f}: {figures}.")
 
@@ -117,15 +116,22 @@ class Job:
         chosen = np.sort(np.random.default_rng(0).permutation(distinct)[:_EVIDENCE_ROWS])
         cells = compacted(schema.fields, spool.cells.take(split.held_out[chosen]))
         unseen = ledger.surely_unseen(hashes[chosen])
-        evidence = Evidence(cells, run.labels[chosen], run.row_weights[chosen], logits[chosen], unseen, run.base_logit)
 
-        refit = valid is None if options.refit is None else options.refit
+        refit, refit_effects = valid is None if options.refit is None else options.refit, []
         if refit:
-            weights = run.refit(weights, console)
-            ledger = ledger.after_refit(hashes, logits)
+            weights, ledger = run.refit(weights, console), ledger.after_refit(hashes, logits)
+            after = run.training_sample(weights)
             if options.calibrate:  # the slope still holds, but the level has moved
-                training_logits, training_weights = run.training_sample(weights)
-                shift = shift_to_mean(slope * training_logits, training_weights, training_mean)
+                shift = shift_to_mean(slope * after.logits, after.weights, training.mean_ctr)
+            refit_effects = [
+                (training, slope * after.logits + shift),
+                (
+                    Scored(logits, run.labels, run.row_weights),
+                    slope * run.held_out_logits(weights, counted=True) + shift,
+                ),
+            ]
+        validation = Scored(logits, run.labels, run.row_weights).take(chosen)
+        evidence = Evidence(cells, validation, unseen, run.base_logit, refit_effects)
 
         shares = tally / np.maximum(tally.sum(1, keepdims=True), 1)
         earlier_files = parent.manifest.training.learned_files if parent else []

@@ -93,11 +93,12 @@ class Run:
         self._run_out(self._steps(learner, batches, _REFITTING), "learning the held-out rows", count, console)
         return learner.averaged()
 
-    def training_sample(self, weights: Weights) -> tuple[Array, Array]:
-        """(logits, row weights) of some training rows, on which the level of the scores is set."""
+    def training_sample(self, weights: Weights) -> metrics.Scored:
+        """Some training rows, on which the level of the scores is set."""
         sample = self.spool.spread(_LEVELLING_ROWS)
         sample = sample[self.split.roles[sample] == TRAIN]
-        return self._logits(weights, sample, None, counted=True), self._true_weights(sample)
+        logits = self._logits(weights, sample, None, counted=True)
+        return metrics.Scored(logits, self.spool.labels[sample], self._true_weights(sample))
 
     def held_out_logits(self, weights: Weights, tally: Array | None = None, counted: bool = False) -> Array:
         return self._logits(weights, self.split.held_out, tally, counted)

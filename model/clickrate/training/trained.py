@@ -14,6 +14,7 @@ from clickrate.features.schema import Schema
 from clickrate.nn.pnn import PNN, WholeModel
 from clickrate.options import Options
 from clickrate.training.ledger import Ledger
+from clickrate.training.metrics import Scored
 from clickrate.training.sample import LogSample
 from clickrate.training.weights import Weights
 from clickrate.versions.manifest import Manifest, Training, read_manifest
@@ -55,11 +56,10 @@ class Evidence:
     """Validation rows, for the parity check, the report and the gate. They are never published."""
 
     cells: Cells
-    labels: Array
-    weights: Array
-    logits: Array  # from before any refit
-    unseen: Array  # whether the model that gave `logits` had surely not learned from the row
+    scored: Scored  # before any refit
+    unseen: Array  # whether the model that scored them had surely not learned from the row
     base_logit: float  # of the training rows' click rate
+    refit_effects: list[tuple[Scored, Array]]  # training and validation rows, each with its logits after the refit
 
 
 @dataclass(frozen=True)
