@@ -20,7 +20,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from clickrate.training.command import train_into
+from clickrate.commands.train import train_into
 from world import World
 
 MODES = ("fresh", "from", "window")
@@ -116,7 +116,7 @@ def detection(data):
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     for step in ("write_report", "write_whole_graph", "write_torchscript", "check_parity"):
-        patch(f"clickrate.export.version.{step}").start()  # half of a run's time, and the gate reads none of it
+        patch(f"clickrate.publishing.writing.{step}").start()  # half of a run's time, and the gate reads none of it
     part, data = sys.argv[1], Path(sys.argv[2]) if sys.argv[2:] else None
     if part == "world":
         false_alarms(("world", world_days(seed), mode, seed) for seed, mode in product(range(6), MODES))

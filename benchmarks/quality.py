@@ -21,8 +21,8 @@ import pandas as pd
 from sklearn.metrics import log_loss, roc_auc_score
 
 from clickrate import PNNClassifier, Scorer
+from clickrate.metrics import auc_difference, log_loss_difference
 from clickrate.synthetic import ad_log
-from clickrate.training.metrics import auc_difference, log_loss_difference
 from harness import CLICKRATE, free_port, row, table
 
 SEEDS = (0, 1, 2)
@@ -98,12 +98,12 @@ def estimator(data, name, **options):
 def defaults(data, names):
     table("mean of three seeds", "inferred schema", "CPU seconds", "declared schema")
     for name in names:
-        inferred = [command(data, name, seed) for seed in SEEDS]
+        discovered = [command(data, name, seed) for seed in SEEDS]
         declared = SETS[name] | {"categorical": categorical(name, frames(data, name)[2])}
         row(
             name,
-            cell(inferred),
-            f"{np.mean(inferred, 0)[2]:.0f}",
+            cell(discovered),
+            f"{np.mean(discovered, 0)[2]:.0f}",
             cell([estimator(data, name, seed=seed, **declared) for seed in SEEDS]),
         )
 
@@ -220,7 +220,7 @@ def synthetic(*_):
 
 
 def continued(data, _):
-    from clickrate.training.command import train_into
+    from clickrate.commands.train import train_into
 
     train, _, test = frames(data, "criteo")
     labels, valid = test["label"].astype(int).to_numpy(), [str(path(data, "criteo", "valid"))]

@@ -17,16 +17,16 @@ from sklearn.preprocessing import LabelEncoder
 
 import workload
 from clickrate import PNNClassifier
-from clickrate.features.inference import infer_schema
+from clickrate.discovery.log_schema import discover_schema
 from clickrate.logs.log import Log
 from clickrate.options import Options
 from clickrate.training.console import Console
-from clickrate.training.copies import Twins
-from clickrate.training.learner import Learner
+from clickrate.training.data.copies import Twins
+from clickrate.training.data.parsed_log import parse_logs
+from clickrate.training.data.split import split_rows
 from clickrate.training.machine import Machine
-from clickrate.training.run import Run
-from clickrate.training.split import split_rows
-from clickrate.training.spool import spool_logs
+from clickrate.training.stages import Stages
+from clickrate.training.step import Stepper
 from harness import CLICKRATE, SERVER_CORE, WORK, Client, row, seconds, served, table
 
 BATCH, ROWS = 4096, 300_000
@@ -73,14 +73,14 @@ def own_rows_per_second(log):
         "early_stopping": False,
     }
 
-    ends, learn = [], Learner.step
+    ends, learn = [], Stepper.step
 
-    def timed(learner, batch):
-        loss = learn(learner, batch)
+    def timed(stepper, batch):
+        loss = learn(stepper, batch)
         ends.append(time.perf_counter())
         return loss
 
-    with mock.patch.object(Learner, "step", timed):
+    with mock.patch.object(Stepper, "step", timed):
         PNNClassifier(epochs=3, **options).fit(log, valid=log.slice(0, BATCH))
     steps = np.diff(ends)[-2 * (ROWS // BATCH + 1) :]
     return float(BATCH / np.median(steps)), float(BATCH / steps.mean())
@@ -123,18 +123,18 @@ def encoding_seconds(path):
 
     def with_clickrate():
         log = Log.open([path], options)
-        schema = infer_schema(log, options).schema
-        spool = spool_logs([log], schema, None, Console(False).bar("", ""))
-        encoder = Run(
-            spool,
-            split_rows(spool, schema, options, Twins.of(spool)),
+        schema = discover_schema(log, options).schema
+        parsed = parse_logs([log], schema, None, Console(False).bar("", ""))
+        encoder = Stages(
+            parsed,
+            split_rows(parsed, schema, options, Twins.of(parsed)),
             schema,
             options,
             Machine(torch.device("cpu")),
             None,
         ).fitted.encoder
-        for chunk in spool.chunks():
-            encoder.encode(spool.cells.take(chunk))
+        for chunk in parsed.chunks():
+            encoder.encode(parsed.cells.take(chunk))
 
     return [seconds(way, rounds=3) for way in (with_pandas, with_clickrate)]
 

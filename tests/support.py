@@ -19,13 +19,13 @@ import pyarrow.parquet
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from clickrate.features.inference import infer_schema
+from clickrate.discovery.log_schema import discover_schema
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
 from clickrate.options import training_options
 from clickrate.synthetic import ad_log
 from clickrate.training.console import Console
-from clickrate.training.spool import spool_logs
+from clickrate.training.data.parsed_log import parse_logs
 from clickrate.versions.manifest import AGREEMENT, read_manifest
 from clickrate.versions.store import Store
 
@@ -53,7 +53,7 @@ def write(path, table):
 
 
 def train(models, *data, valid=(), continue_from=None, fresh=False, share=1.0, **options):
-    from clickrate.training.command import train_into
+    from clickrate.commands.train import train_into
 
     return train_into(models, list(map(str, data)), SMALL | options, list(map(str, valid)), continue_from, fresh, share)
 
@@ -62,8 +62,8 @@ def read(*paths, schema=None, **options):
     """(schema, spool): all that training sees of these files."""
     options = training_options(options)
     log = Log.open(paths, options, Expected.of(schema) if schema else Expected(options.named_columns()))
-    schema = schema or infer_schema(log, options).schema
-    return schema, spool_logs([log], schema, None, Console(False).bar("", ""))
+    schema = schema or discover_schema(log, options).schema
+    return schema, parse_logs([log], schema, None, Console(False).bar("", ""))
 
 
 def kinds(schema):

@@ -33,9 +33,9 @@ TAOBAO = {"timestamp": 1, "categorical": 6, "numeric": 9, "multi": 1}
     ],
 )
 def test_each_file_is_read_with_no_flag(name, label, rows, clicks, field_kinds):
-    schema, spool = read(FOUND / name)
+    schema, parsed = read(FOUND / name)
 
-    assert (schema.label, len(spool.labels), spool.labels.sum()) == (label, rows, clicks)
+    assert (schema.label, len(parsed.labels), parsed.labels.sum()) == (label, rows, clicks)
     assert Counter(kinds(schema).values()) == field_kinds
 
 

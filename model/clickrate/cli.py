@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from clickrate.errors import OptionError, needs_train_extra, printable
+from clickrate.errors import OptionError, needs_train_extra
 from clickrate.flags import with_flags
 from clickrate.options import (
     Dialect,
@@ -21,6 +21,7 @@ from clickrate.options import (
     read_config,
     training_options,
 )
+from clickrate.terminal import printable
 
 NOT_PROMOTED = 3
 Given = dict[str, Any]
@@ -83,7 +84,7 @@ def train(
     given = read_config(config) | given
     checked(Options, given)
     with needs_train_extra("train"):
-        from clickrate.training.command import train_into
+        from clickrate.commands.train import train_into
     published = train_into(out, data, given, valid or (), continue_from, fresh, share)
     if not published:
         return
@@ -111,13 +112,10 @@ def inspect(
     """Print the schema that train would use."""
     options = training_options(read_config(config) | given)
     with needs_train_extra("inspect"):
-        from clickrate.features.describe import schema_config
-        from clickrate.features.inspection import inspect_log
+        from clickrate.commands.inspect import inspect_log
     if write_config and write_config.exists():
         raise OptionError(f"--write-config: {write_config} exists, and may hold your edits; choose another name")
-    schema = inspect_log(data, options)
-    if write_config:
-        write_config.write_text(schema_config(schema), encoding="utf-8")
+    inspect_log(data, options, write_config)
 
 
 @app.command()
@@ -135,7 +133,7 @@ def score(
 ) -> None:
     """Score files."""
     with needs_train_extra("score"):
-        from clickrate.scoring.tables import score_files
+        from clickrate.commands.score import score_files
     if out.is_dir() or not out.parent.is_dir():
         raise OptionError(f"--out: {out} is a folder" if out.is_dir() else f"--out: there is no folder {out.parent}")
     scorer, kept = _scorer(models, given), [name for name in ",".join(keep or ()).split(",") if name.strip()]
@@ -156,7 +154,7 @@ def evaluate(
 ) -> None:
     """Measure a version on labelled files."""
     with needs_train_extra("evaluate"):
-        from clickrate.scoring import evaluation
+        from clickrate.commands import evaluate as evaluation
     from clickrate.versions.store import Store
 
     other = against and _scorer(Path(against) if Path(against).is_dir() else Store(models).folder(against), dict(given))
@@ -174,7 +172,7 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show how each field of a request is read, and how much it moves the score."""
-    from clickrate.scoring import explain as why
+    from clickrate.commands import explain as why
 
     explanations = why.explain(_scorer(models, {}), request.read())
     tables = (f"impressions[{index}]: ctr {each.ctr:.6f}\n{each}" for index, each in enumerate(explanations))
@@ -184,7 +182,7 @@ def explain(
 @app.command()
 def versions(models: Models, as_json: AsJson = False) -> None:
     """List the versions: their figures, where they came from, and why each serves or does not."""
-    from clickrate.versions.listing import as_text_table, listing
+    from clickrate.commands.versions import as_text_table, listing
     from clickrate.versions.store import Store
 
     found = listing(Store(models))

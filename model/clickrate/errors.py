@@ -57,11 +57,6 @@ def quoted(value: object, limit: int = 60) -> str:
     return text if len(text) <= limit else f"{text[:limit]}..."
 
 
-def printable(text: str) -> str:
-    """With control characters, which could drive a terminal, escaped."""
-    return text if text.isprintable() else repr(text)[1:-1]
-
-
 def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower = {other.lower(): other for other in known}
     nearest = difflib.get_close_matches(name[:100].lower(), by_lower, n=1, cutoff=0.5)

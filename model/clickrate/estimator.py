@@ -10,18 +10,18 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from clickrate.compiled import Array
 from clickrate.errors import DataError, quoted
-from clickrate.export.version import in_memory
-from clickrate.features.labels import label_value
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.sigmoid import sigmoid
+from clickrate.logs.formats.in_memory import columns_of
 from clickrate.logs.log import Log, find_column
-from clickrate.logs.tables import columns_of
 from clickrate.options import Options, training_options
 from clickrate.publishing.publish import Published, publish
-from clickrate.scoring.network import sigmoid
+from clickrate.publishing.writing import in_memory
 from clickrate.scoring.scorer import Model
 from clickrate.training.machine import torch_threads, training_machine
-from clickrate.training.pipeline import Job
+from clickrate.training.run import Run
+from clickrate.values.labels import label_value
 
 
 def indexed_table(Xi: Any, Xv: Any) -> pa.Table:
@@ -65,7 +65,7 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
             columns[str(options.weight)] = np.asarray(sample_weight, np.float64)
         valid_X, valid_y = valid if isinstance(valid, tuple) else (valid, None)
         with training_machine(options) as machine:
-            job = Job(self._log(columns, y, options.label, options), options)
+            job = Run(self._log(columns, y, options.label, options), options)
             valid_log = (
                 None if valid is None else self._log(columns_of(_table(valid_X)), valid_y, job.schema.label, options)
             )

@@ -8,6 +8,7 @@ from types import GenericAlias
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from clickrate.errors import OptionError, quoted, suggestion
+from clickrate.field_kinds import FIELD_KINDS
 
 Product = Literal["inner", "factorized", "outer", "inner+outer", "factorized+outer", "kernel", "pin", "none"]
 Device = Literal["auto", "cpu", "cuda"]
@@ -16,7 +17,6 @@ Precision = Literal["fp32", "int8"]
 Names = tuple[str, ...]
 Checked = TypeVar("Checked")
 SPELLING = ("decimal", "date_order")
-KINDS = ("numeric", "categorical", "hashed", "multi", "timestamp")
 # Options that give a model its shape, and so cannot change when training continues from it.
 ARCHITECTURE = (
     "product", "rank", "kernel", "embedding_dim", "hidden_units", "activation", "batch_norm", "residual",
@@ -60,7 +60,7 @@ class SchemaOptions(Dialect):
     fields: Mapping[str, Mapping[str, Any]] | None = option(None, "", False)  # the config's [fields.NAME] tables
 
     def named_columns(self) -> list[str]:
-        lists = (getattr(self, name) for name in (*KINDS, "ignore", "context"))
+        lists = (getattr(self, name) for name in (*FIELD_KINDS, "ignore", "context"))
         return [
             *filter(None, [self.label, self.weight]),
             *(name for names in lists for name in names),

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from clickrate.compiled import Array
-from clickrate.scoring.network import sigmoid
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.sigmoid import sigmoid
 
 CONTEXT = ("user_id", "interests", "device", "hour")
 TOPICS = np.array(["sport", "travel", "food", "music", "cars", "games", "fashion", "finance"])

@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from clickrate.errors import RequestError
-from clickrate.scoring.limits import check_shape
+from clickrate.requests.limits import check_shape
 from clickrate.scoring.runtimes import Runtime
 from clickrate_service.batcher import Batcher
 from clickrate_service.counters import Board, Counters

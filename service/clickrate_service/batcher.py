@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from clickrate.compiled import Array
 from clickrate.errors import RequestError
-from clickrate.features.cells import Cells
-from clickrate.features.packed import ABSENT
-from clickrate.scoring.network import sigmoid
-from clickrate.scoring.requests import Request
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.sigmoid import sigmoid
+from clickrate.requests.reader import Request
+from clickrate.values.cells import Cells
+from clickrate.values.packed import OMITTED
 from clickrate_service.counters import Counters
 from clickrate_service.lifecycle import Lifecycle
 from clickrate_service.logs import fields
@@ -198,12 +198,12 @@ def _hint_at_context(work: Work) -> None:
         return
     scorer = work.loaded.scorer
     values, declared = work.decoded.context[: len(scorer.schema.fields)], work.loaded.context_fields
-    count = len(values) - values.count(ABSENT)
-    if count in (0, len(values)) or (count == declared and ABSENT not in values[:declared]):
+    count = len(values) - values.count(OMITTED)
+    if count in (0, len(values)) or (count == declared and OMITTED not in values[:declared]):
         return
     work.loaded.context_hint_given = True
     if scorer.manifest.training.options["product"] == "inner":
-        sent = [name for name, value in zip(scorer.schema.names, values, strict=True) if value != ABSENT]
+        sent = [name for name, value in zip(scorer.schema.names, values, strict=True) if value != OMITTED]
         log.info(
             "this version does not fold the context that requests carry; retrain with this flag to speed them up",
             extra=fields(version=work.loaded.version, flag=f"--context {','.join(sent)}"),

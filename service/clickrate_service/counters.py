@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clickrate.compiled import Array, kernel
+from clickrate.kernels.compiling import Array, kernel
 from clickrate_service.shared_folder import remove_unless_locked
 
 ROUTES = ("predict", "infer")

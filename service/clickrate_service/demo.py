@@ -21,7 +21,7 @@ def demo_models(folder: Path) -> Path:
     if models.exists() and store.state().live:
         print(f"Using the model in {models}, which was trained on a synthetic log.")
         return models
-    from clickrate.training.command import train_into
+    from clickrate.commands.train import train_into
 
     folder.mkdir(parents=True, exist_ok=True)
     write_tables(log, [ad_log(_ROWS)[0]])

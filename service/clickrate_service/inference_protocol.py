@@ -7,12 +7,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
-from clickrate.compiled import Array
 from clickrate.errors import RequestError, quoted, suggestion
-from clickrate.features.cells import MAX_LIST_LENGTH, MISSING, Cells, as_bytes
-from clickrate.features.packed import ABSENT
-from clickrate.features.schema import Field
-from clickrate.scoring.limits import (
+from clickrate.field_kinds import CATEGORY_CELL, MAX_LIST_LENGTH, NUMBER_CELL, TIME_CELL
+from clickrate.kernels.compiling import Array
+from clickrate.requests.limits import (
     ALWAYS_SAFE_BYTES,
     MAX_ROW_BYTES,
     check_counts,
@@ -21,8 +19,10 @@ from clickrate.scoring.limits import (
     pieces,
     too_deep,
 )
-from clickrate.scoring.refusals import DECODE_ERRORS, exponent_out_of_range
-from clickrate.scoring.requests import Request
+from clickrate.requests.reader import Request
+from clickrate.requests.refusals import DECODE_ERRORS, exponent_out_of_range
+from clickrate.values.cells import MISSING, Cells, as_bytes
+from clickrate.values.packed import OMITTED
 from clickrate_service import tensors
 from clickrate_service.routing import Routing
 from clickrate_service.tensor_rows import Shape, Size, TensorRows
@@ -77,14 +77,9 @@ _KERNEL_TYPES = {"BYTES": (tensors.TEXT, 4)} | {
     for name, dtype in tensors.DTYPES.items()
     if name not in ("BOOL", "FP16")
 }
-_NUMBERS = ("numeric", "timestamp")
-_TAKES = {tensors.FLOAT: _NUMBERS} | dict.fromkeys(
-    [tensors.SIGNED, tensors.UNSIGNED], (*_NUMBERS, "categorical", "hashed")
+_TAKES = {tensors.FLOAT: (NUMBER_CELL, TIME_CELL)} | dict.fromkeys(
+    [tensors.SIGNED, tensors.UNSIGNED], (NUMBER_CELL, TIME_CELL, CATEGORY_CELL)
 )
-
-
-def datatype_of(field: Field) -> str:
-    return "FP64" if field.kind == "numeric" else "BYTES"
 
 
 class InferenceWork(Work):
@@ -164,7 +159,7 @@ class InferenceWork(Work):
             elif column < len(fields):
                 if tensor.datatype != "BYTES" and tensor.datatype not in tensors.DTYPES:
                     raise RequestError(f"{tensor.name}: unknown datatype {quoted(tensor.datatype)}")
-                widest = MAX_LIST_LENGTH if fields[column].kind == "multi" else 1
+                widest = MAX_LIST_LENGTH if fields[column].holds_list else 1
                 if not 1 <= tensor.shape.width <= widest:
                     raise RequestError(
                         f"{tensor.name}: expected at most {widest:,} values a row, got shape {tensor.shape}"
@@ -187,7 +182,7 @@ class InferenceWork(Work):
             kind, size = _KERNEL_TYPES.get(tensor.datatype, (-1, 0))
             if (
                 start < 0
-                or (kind != tensors.TEXT and (kind < 0 or rules.fields[column].kind not in _TAKES[kind]))
+                or (kind != tensors.TEXT and (kind < 0 or rules.fields[column].traits.cell not in _TAKES[kind]))
                 or tensor.shape.width > 1
             ):
                 return None
@@ -196,7 +191,11 @@ class InferenceWork(Work):
             return None
         cells = Cells(np.full((self.rows, len(rules.fields)), MISSING), rules.new_heap(len(self.body) // 2))
         read = tensors.read_tensors(
-            as_bytes(self.body), np.array(described, np.int64).reshape(-1, 6), rules.table, rules.missing_words, *cells
+            as_bytes(self.body),
+            np.array(described, np.int64).reshape(-1, 6),
+            rules.by_column,
+            rules.missing_words,
+            *cells,
         )
         return cells if read else None
 
@@ -217,14 +216,14 @@ class InferenceWork(Work):
         return rows
 
     def _context(self, sent: dict[int, TensorRows]) -> tuple[Any, ...]:
-        context: list[Any] = [ABSENT] * len(self.reader.names)
+        context: list[Any] = [OMITTED] * len(self.reader.names)
         for column, tensor in sent.items():
             if tensor.rows != self.rows:
                 (context[column],) = tensor.read(0, 1)
         return tuple(context)
 
     def _impressions(self, sent: dict[int, TensorRows], start: int, stop: int) -> list[Any]:
-        columns: list[Any] = [repeat(ABSENT, stop - start) for _ in self.reader.names]
+        columns: list[Any] = [repeat(OMITTED, stop - start) for _ in self.reader.names]
         for column, tensor in sent.items():
             if tensor.rows == self.rows:
                 columns[column] = tensor.read(start, stop)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from clickrate.errors import ClickrateError, VersionError
-from clickrate.scoring.requests import RequestReader
+from clickrate.requests.reader import RequestReader
 from clickrate.scoring.runtimes import Runtime
 from clickrate.scoring.scorer import Scorer
 from clickrate.versions.state import State

@@ -10,12 +10,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from clickrate.features.lookup import ABSENT, KNOWN, UNSEEN
+from clickrate.encoding.lookup import KNOWN_TALLY, MISSING_TALLY, UNSEEN_TALLY
 from clickrate_service.counters import Board, Counters, Histogram, VersionCounters
 from clickrate_service.lifecycle import Lifecycle
 
 WORKER_TOPIC = "worker"
-_STATES = {"known": KNOWN, "unseen": UNSEEN, "missing": ABSENT}
+_STATES = {"known": KNOWN_TALLY, "unseen": UNSEEN_TALLY, "missing": MISSING_TALLY}
 Samples = Iterable[tuple[Sequence[Any], float]]
 
 

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from clickrate.features.cells import MAX_LIST_LENGTH, expectation
 from clickrate.versions.manifest import Manifest
-from clickrate_service.inference_protocol import datatype_of
 from clickrate_service.settings import Settings
 
 _ERRORS = {
@@ -15,18 +13,6 @@ _ERRORS = {
     "415": "The Content-Encoding is not supported.",
     "422": "A field is unknown, or a value cannot be read. The message names the impression and the field.",
     "503": "No model is loaded yet, or the server is overloaded. Nothing was scored.",
-}
-_SCALARS = ["string", "number", "boolean", "null"]
-_VALUES: dict[str, dict[str, Any]] = {
-    "numeric": {"type": ["number", "null"]},
-    "timestamp": {"anyOf": [{"type": "string", "format": "date-time"}, {"type": ["number", "null"]}]},
-    "multi": {
-        "anyOf": [
-            {"type": "array", "items": {"type": _SCALARS}, "maxItems": MAX_LIST_LENGTH},
-            {"type": "object", "additionalProperties": {"type": "number"}, "maxProperties": MAX_LIST_LENGTH},
-            {"type": _SCALARS},
-        ]
-    },
 }
 
 
@@ -45,7 +31,7 @@ def _example_inference(manifest: Manifest) -> dict[str, Any]:
 
     return {
         "inputs": [
-            {"name": each.name, "shape": [1], "datatype": datatype_of(each), "data": [value(each)]}
+            {"name": each.name, "shape": [1], "datatype": each.traits.tensor_datatype, "data": [value(each)]}
             for each in manifest.fields.fields
         ]
     }
@@ -87,7 +73,7 @@ def scoring_paths(manifest: Manifest | None, settings: Settings) -> dict[str, An
     fields = manifest.fields.fields if manifest else ()
     row = _object([], closed=bool(manifest) and not settings.allow_unknown_fields)
     row["properties"] = {
-        field.name: _VALUES.get(field.kind, {"type": _SCALARS}) | {"description": f"{field.kind}: {expectation(field)}"}
+        field.name: dict(field.traits.json_schema) | {"description": f"{field.kind}: {field.expectation}"}
         for field in fields
     }
     request = _object(

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.registry import Collector
 
 from clickrate.errors import RequestError, quoted
-from clickrate_service.inference_protocol import OUTPUT, datatype_of
+from clickrate_service.inference_protocol import OUTPUT
 from clickrate_service.lifecycle import Lifecycle
 from clickrate_service.openapi import example_request
 from clickrate_service.settings import Settings
@@ -87,7 +87,9 @@ def _inference_protocol(lifecycle: Lifecycle, settings: Settings, readyz: Any) -
             "name": name,
             "versions": [each.version for each in routing.loaded],
             "platform": "clickrate",
-            "inputs": [{"name": field.name, "datatype": datatype_of(field), "shape": [-1]} for field in fields],
+            "inputs": [
+                {"name": field.name, "datatype": field.traits.tensor_datatype, "shape": [-1]} for field in fields
+            ],
             "outputs": [{"name": OUTPUT, "datatype": "FP32", "shape": [-1]}],
         }
 

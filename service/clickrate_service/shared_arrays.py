@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from clickrate.compiled import Array, read_only
 from clickrate.errors import VersionError
-from clickrate.versions.files import checksum, map_array
+from clickrate.kernels.compiling import Array, read_only
+from clickrate.version_files import checksum, map_array
 
 
 class SharedArrays:

@@ -7,10 +7,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
-from clickrate.compiled import Array
 from clickrate.errors import RequestError
-from clickrate.features.cells import as_bytes
-from clickrate.scoring.requests import fraction_as_text
+from clickrate.kernels.compiling import Array
+from clickrate.requests.reader import fraction_as_text
+from clickrate.values.cells import as_bytes
 from clickrate_service import tensors
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**31)]

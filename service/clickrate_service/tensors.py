@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from clickrate.compiled import Array, as_int, inlined, kernel
-from clickrate.features.cells import LIST, UNREADABLE, as_bytes, integer_cell, number_cell, text_cell, text_list_cell
-from clickrate.scoring.limits import CLOSE, COMMA, OPEN, QUOTE, closing_quote
+from clickrate.field_kinds import LIST_CELL
+from clickrate.kernels.compiling import Array, as_int, inlined, kernel
+from clickrate.requests.limits import CLOSE, COMMA, OPEN, QUOTE, closing_quote
+from clickrate.values.cells import UNREADABLE, as_bytes, integer_cell, number_cell, text_cell, text_list_cell
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
@@ -68,7 +69,7 @@ def read_tensors(data: Array, tensors: Array, rules: Array, missing_words: Array
                 start, at = at, at + as_int(word)
                 if at > stop:
                     return False
-                if rules[column, 0] == LIST:
+                if rules[column, 0] == LIST_CELL:
                     cell = text_list_cell(heap, data, start, at, rules[column, 1])
                 else:
                     cell = text_cell(data, start, at, column, rules, missing_words)

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from clickrate.compiled import Array
-from clickrate.features.cells import Cells
-from clickrate.scoring.limits import count_commas, count_containers
-from clickrate.scoring.refusals import DECODE_ERRORS
-from clickrate.scoring.requests import Request, RequestReader
+from clickrate.kernels.compiling import Array
+from clickrate.requests.limits import count_commas, count_containers
+from clickrate.requests.reader import Request, RequestReader
+from clickrate.requests.refusals import DECODE_ERRORS
+from clickrate.values.cells import Cells
 from clickrate_service.routing import Loaded, Routing
 
 PREDICT_PATH, INFER_PATH = "/predict", re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")

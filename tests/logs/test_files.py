@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickrate.errors import DataError
-from clickrate.training.ledger import row_hashes
+from clickrate.training.data.learned_rows import row_hashes
 from support import kinds, read
 
 HEADER = ["click", "city", "price", "views", "when", "tags"]
@@ -46,15 +46,15 @@ def saved(tmp_path, content, name="log.csv"):
     return tmp_path / name
 
 
-def rows_of(schema, spool):
-    return list(zip(row_hashes(schema, spool.cells).tolist(), spool.labels.tolist(), strict=True))
+def rows_of(schema, parsed):
+    return list(zip(row_hashes(schema, parsed.cells).tolist(), parsed.labels.tolist(), strict=True))
 
 
 @pytest.fixture
 def clean(tmp_path):
-    schema, spool = read(saved(tmp_path, text(), "clean.csv"))
+    schema, parsed = read(saved(tmp_path, text(), "clean.csv"))
     assert list(kinds(schema).values()) == ["categorical", "numeric", "numeric", "timestamp", "multi"]
-    return schema, rows_of(schema, spool)
+    return schema, rows_of(schema, parsed)
 
 
 FORMS = {
@@ -93,9 +93,9 @@ FORMS = {
 def test_it_trains_and_scores_as_the_clean_file(tmp_path, clean, form):
     path, (schema, expected) = saved(tmp_path, FORMS[form]), clean
 
-    inferred, spool = read(path)
+    discovered, parsed = read(path)
 
-    assert kinds(inferred) == kinds(schema) and rows_of(inferred, spool) == expected
+    assert kinds(discovered) == kinds(schema) and rows_of(discovered, parsed) == expected
     assert rows_of(*read(path, schema=schema)) == expected
 
 
@@ -161,9 +161,9 @@ def test_quotes_may_be_ordinary_text(tmp_path):
 
 
 def test_libffm_fields_become_weighted_lists(tmp_path):
-    schema, spool = read(saved(tmp_path, "1 0:5:0.5 2:7:1 2:8:1\n0 2:7:1\n", "log.txt"))
+    schema, parsed = read(saved(tmp_path, "1 0:5:0.5 2:7:1 2:8:1\n0 2:7:1\n", "log.txt"))
 
-    assert kinds(schema) == {"f0": "multi", "f2": "multi"} and spool.labels.tolist() == [1, 0]
+    assert kinds(schema) == {"f0": "multi", "f2": "multi"} and parsed.labels.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(

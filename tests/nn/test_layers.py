@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from clickrate.features.schema import Field, Schema
 from clickrate.nn.embedding import FieldEmbedding
 from clickrate.nn.pnn import PNN, FactorizationMachine
 from clickrate.nn.products import FactorizedProduct, InnerProduct, KernelProduct, OuterProduct, ProductInNetwork
 from clickrate.nn.tower import Residual
 from clickrate.options import Options
+from clickrate.schema import Field, Schema
 
 F, D, H = 4, 3, 5
 PAIRS = [(i, j) for i in range(F) for j in range(i)]

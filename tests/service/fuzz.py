@@ -7,8 +7,8 @@ import sys
 
 from clickrate import Scorer
 from clickrate.errors import RequestError
-from clickrate.features.cells import Cells
 from clickrate.scoring import limits
+from clickrate.values.cells import Cells
 from clickrate_service import inference_protocol
 from clickrate_service.inference_protocol import HEADER_LENGTH, InferenceWork
 from clickrate_service.routing import Loaded, Routing

@@ -11,9 +11,9 @@ from fuzz import json_value, mutated, rng
 
 from clickrate import Scorer
 from clickrate.errors import RequestError
-from clickrate.features.cells import MAX_LIST_LENGTH
-from clickrate.scoring.limits import MAX_DEPTH, check_shape
-from clickrate.scoring.requests import RequestReader
+from clickrate.field_kinds import MAX_LIST_LENGTH
+from clickrate.requests.limits import MAX_DEPTH, check_shape
+from clickrate.requests.reader import RequestReader
 
 MAX_IMPRESSIONS = 20
 STRUCTURE = b'"\\[]{},: 1'

@@ -61,9 +61,9 @@ def test_only_a_queue_that_is_both_old_and_long_turns_new_requests_away(lifecycl
 @pytest.mark.parametrize(
     "stage",
     [
-        "clickrate.scoring.requests.RequestReader.parse",
-        "clickrate.scoring.requests.RequestReader.cells",
-        "clickrate.features.encoder.Encoder.encode",
+        "clickrate.requests.reader.RequestReader.parse",
+        "clickrate.requests.reader.RequestReader.cells",
+        "clickrate.encoding.encoder.Encoder.encode",
         "clickrate.scoring.network.Network.logits",
         "clickrate_service.work.Work.reply",
         "clickrate_service.counters.VersionCounters.add",

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from clickrate import Scorer
-from clickrate.scoring.requests import RequestReader
+from clickrate.requests.reader import RequestReader
 from clickrate_service import tensor_rows
 from clickrate_service.inference_protocol import HEADER_LENGTH, InferenceWork
 from clickrate_service.routing import Loaded, Routing

@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 import pytest
 
 from clickrate import PNNClassifier
+from clickrate.encoding.lookup import FIRST_ROW, MISSING_ROW, UNSEEN_ROW
 from clickrate.errors import DataError, TrainingError
-from clickrate.features.lookup import FIRST_ROW, MISSING_ROW, UNSEEN_ROW
+from clickrate.metrics import auc, log_loss
 from clickrate.synthetic import ad_log
-from clickrate.training.metrics import auc, log_loss
 from support import SMALL, mixed_log
 
 LOG = ad_log(20_000)[0]  # from a few thousand rows the model learns only the base rate

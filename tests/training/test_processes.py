@@ -12,7 +12,7 @@ import torch
 from clickrate import Scorer
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.machine import Machine
-from clickrate.training.pipeline import Job
+from clickrate.training.run import Run
 from clickrate.versions.store import Store
 from support import CLICKRATE, agree, eventually, free_port, mixed_log, train, write
 
@@ -49,11 +49,11 @@ def test_a_killed_run_resumes_to_the_same_model(cli, log_file, tmp_path):
 
 def test_a_checkpoint_whose_values_had_other_rows_is_not_resumed(cli, log_file, tmp_path, monkeypatch):
     command = "train", log_file, "--out", tmp_path, *FLAGS, "--epochs", 1, "--checkpoint-seconds", 1e-6
-    monkeypatch.setattr(Job, "forget_checkpoint", lambda _: None)
+    monkeypatch.setattr(Run, "forget_checkpoint", lambda _: None)
     cli(*command)
 
     same = cli(*command)
-    monkeypatch.setattr("clickrate.features.fitting._by_slot", lambda slots: np.argsort(-slots, kind="stable"))
+    monkeypatch.setattr("clickrate.encoding.fitting._by_slot", lambda slots: np.argsort(-slots, kind="stable"))
     reordered = cli(*command)
 
     assert "Resuming" in same.out and "Validation at" in reordered.out and "Resuming" not in reordered.out
@@ -64,7 +64,7 @@ def test_a_checkpoint_outlives_a_failed_rerun_and_a_damaged_one_is_passed_over(
 ):
     command = "train", log_file, "--out", tmp_path, *FLAGS, "--epochs", 1, "--checkpoint-seconds", 1e-6
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "forget_checkpoint", lambda _: None)
+        patch.setattr(Run, "forget_checkpoint", lambda _: None)
         cli(*command)
     (checkpoint,) = tmp_path.glob(".checkpoint-*")
 

@@ -8,8 +8,8 @@ import onnx
 import onnxruntime as ort
 from onnx import helper
 
-from clickrate.compiled import Array
-from clickrate.features.encoder import Encoded
+from clickrate.encoding.encoder import Encoded
+from clickrate.kernels.compiling import Array
 from clickrate.scoring.network import Network
 
 CLIP_QUANTILE = 0.9999

@@ -1,11 +1,11 @@
-"""The trained PNN, rewritten to start from the inputs of scoring/inputs.py. Same weights, same function."""
+"""The trained PNN, rewritten to start from the inputs of first_layer/forward.py. Same weights, same function."""
 
 import torch
 from torch import Tensor, nn
 
-from clickrate.features.schema import Schema
+from clickrate.first_layer.forward import input_width
 from clickrate.nn.pnn import PNN
-from clickrate.scoring.inputs import input_width
+from clickrate.schema import Schema
 from clickrate.scoring.network import inputs_with_own_weights
 from clickrate.versions.manifest import Layout
 

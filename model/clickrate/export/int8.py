@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from clickrate.compiled import Array
+from clickrate.encoding.encoder import Encoded
 from clickrate.export.activations import Seen, observe
-from clickrate.features.encoder import Encoded
-from clickrate.lanes import BYTE_ZERO
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.simd import BYTE_ZERO
 from clickrate.scoring.network import Network
 from clickrate.scoring.runtimes import INPUT_GAINS
 

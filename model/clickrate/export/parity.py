@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from clickrate.compiled import Array
+from clickrate.encoding.encoder import Encoded, Encoder
 from clickrate.errors import TrainingError
 from clickrate.export.to_onnx import WHOLE_INPUTS
-from clickrate.features.cells import Cells
-from clickrate.features.encoder import Encoded, Encoder
 from clickrate.footprint import rows_at_once
+from clickrate.kernels.compiling import Array
 from clickrate.nn.pnn import WholeModel
 from clickrate.scoring.runtimes import Runtime, load_torchscript, onnx_session, open_network
 from clickrate.training.weights import as_tensors
-from clickrate.versions.files import TORCHSCRIPT, WHOLE_GRAPH
+from clickrate.values.cells import Cells
+from clickrate.version_files import TORCHSCRIPT, WHOLE_GRAPH
 from clickrate.versions.manifest import AGREEMENT, Layout
 
 _SMALL_BATCHES, _LARGEST_BATCH = (1, 2, 7), 4096

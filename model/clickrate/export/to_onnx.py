@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from clickrate.export.graphs import Folded, General
 from clickrate.nn.pnn import WholeModel
-from clickrate.versions.files import EMBEDDINGS, WHOLE_GRAPH
+from clickrate.version_files import EMBEDDINGS, WHOLE_GRAPH
 
 WHOLE_INPUTS = ["ids", "values", "bags", "members", "weights", "owners"]
 _EXAMPLE_ROWS = 5  # 0 or 1 would freeze the batch size

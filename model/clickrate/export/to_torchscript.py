@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from clickrate.export.graphs import Folded, General
 from clickrate.export.to_onnx import whole_example
 from clickrate.nn.pnn import WholeModel
-from clickrate.versions.files import TORCHSCRIPT
+from clickrate.version_files import TORCHSCRIPT
 
 
 class Bundle(nn.Module):

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from clickrate.errors import DataError, quoted
-from clickrate.features.labels import LABEL_NAMES, label_value
-from clickrate.features.schema import Schema
+from clickrate.schema import Schema
+from clickrate.values.labels import LABEL_NAMES, label_value
 
 CRITEO = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")

@@ -10,15 +10,16 @@ from typing import Any
 import pyarrow as pa
 
 from clickrate.errors import CellError, DataError, OptionError, quoted, suggestion
-from clickrate.features.schema import Kind, Schema
-from clickrate.logs.delimited import DelimitedFile
+from clickrate.field_kinds import Kind
+from clickrate.logs.formats.delimited import DelimitedFile
+from clickrate.logs.formats.in_memory import MemoryTable
+from clickrate.logs.formats.parquet import ParquetFile
+from clickrate.logs.formats.records import LIBFFM_LINE, LIBSVM_LINE, JsonLinesFile, LibffmFile
 from clickrate.logs.header import Expected, normal, read_header
-from clickrate.logs.parquet import ParquetFile
-from clickrate.logs.records import LIBFFM_LINE, LIBSVM_LINE, JsonLinesFile, LibffmFile
-from clickrate.logs.respelling import Respeller
+from clickrate.logs.local_spellings import LocalSpellings
 from clickrate.logs.source import Source, Wanted, open_text
-from clickrate.logs.tables import MemoryTable
 from clickrate.options import Dialect
+from clickrate.schema import Schema
 
 _HEAD_LINES = 200
 
@@ -87,7 +88,7 @@ class Log:
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         spellings = [_spellings(source, wanted) for source in self.sources]
         for source, own in zip(self.sources, spellings, strict=True):
-            respell, done = Respeller(self.dialect, source.decimal_commas_likely), 0
+            respell, done = LocalSpellings(self.dialect, source.decimal_commas_likely), 0
             with _located(source, 0):
                 for read in source.tables({own[name]: kind for name, kind in wanted.items()}):
                     if len(read):

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from clickrate.errors import CellError, quoted
-from clickrate.features.cells import complaint
-from clickrate.features.schema import Field, Kind
+from clickrate.field_kinds import Kind
+from clickrate.schema import Field
+from clickrate.values.cells import complaint
 
 WEIGHTED_IDS = pa.list_(pa.struct([("id", pa.string()), ("weight", pa.float64())]))
 _NESTED = (list, tuple, set, np.ndarray, Mapping)

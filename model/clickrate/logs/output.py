@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
+from clickrate.atomic import replacing
 from clickrate.errors import DataError, OptionError, quoted
-from clickrate.features.arrow import is_text, plain
-from clickrate.versions.atomic import replacing
+from clickrate.values.arrow import is_text, plain
 
 _CSV_COMPRESSION = {".csv": None, ".csv.gz": "gzip", ".csv.zst": "zstd"}
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"

@@ -10,7 +10,7 @@ from typing import TextIO
 import pyarrow as pa
 
 from clickrate.errors import DataError
-from clickrate.features.schema import Kind
+from clickrate.field_kinds import Kind
 
 BATCH_ROWS = 65_536
 Wanted = Mapping[str, Kind | None]  # column -> its kind, or None while that is undecided

@@ -5,12 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from clickrate.features.schema import Schema
+from clickrate.field_kinds import LIST_SLOT, NUMBER_SLOT
 from clickrate.footprint import row_bytes
 from clickrate.nn.embedding import FieldEmbedding, looked_up
 from clickrate.nn.products import FactorizedProduct, InnerProduct, KernelProduct, OuterProduct, ProductInNetwork
 from clickrate.nn.tower import hidden_layers
 from clickrate.options import Options
+from clickrate.schema import Schema
 
 
 class PNN(nn.Module):
@@ -20,9 +21,9 @@ class PNN(nn.Module):
     def __init__(self, schema: Schema, options: Options) -> None:
         super().__init__()
         count, width, units = len(schema.slots), options.embedding_dim, options.hidden_units[0]
-        minmax = schema.slots_of("numeric") if options.numbers == "minmax" else []
+        minmax = schema.slots_of(NUMBER_SLOT) if options.numbers == "minmax" else []
         multiplied = [slot for slot in range(count) if slot not in minmax]
-        self.embedding = FieldEmbedding(count, width, schema.slots_of("multi"), minmax)
+        self.embedding = FieldEmbedding(count, width, schema.slots_of(LIST_SLOT), minmax)
         self.dropout = nn.Dropout(options.embedding_dropout)
         self.row_bytes = row_bytes(count, vars(options))
 

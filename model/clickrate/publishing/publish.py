@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clickrate.errors import TrainingError, VersionError
-from clickrate.export.version import write_version
-from clickrate.publishing.gate import judge, no_better_than_base_rate
+from clickrate.publishing.gate.verdict import judge, no_better_than_base_rate
+from clickrate.publishing.writing import write_version
 from clickrate.scoring.scorer import Scorer
-from clickrate.training.trained import Trained
+from clickrate.training.trained_model import TrainedModel
 from clickrate.versions.manifest import Manifest, Release, Role, read_manifest
 from clickrate.versions.state import State
 from clickrate.versions.store import Store
@@ -30,7 +30,7 @@ class Published:
         return self.role == "live"
 
 
-def publish(trained: Trained, models: Path, share: float = 1.0) -> Published:
+def publish(trained: TrainedModel, models: Path, share: float = 1.0) -> Published:
     """If it passes, it gets `share` of the requests: 1 makes it live, 0 leaves it unpromoted, the rest a canary."""
     store = Store(models)
     try:

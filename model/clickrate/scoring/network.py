@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from clickrate.compiled import Array, kernel
-from clickrate.features.encoder import Encoded
-from clickrate.scoring.inputs import Embedder, input_width
+from clickrate.encoding.encoder import Encoded
+from clickrate.first_layer.forward import Embedder, input_width
+from clickrate.kernels.compiling import Array
 
 Graph = Callable[..., Array]  # (items) or (items, context) -> logits; see export/graphs.py
 _COPY_IN_PRODUCTS = 26  # measured: writing one weight of a request's own matrix takes as long as this many products
@@ -49,21 +49,3 @@ class Network:
             part = range(run * rows // runs, (run + 1) * rows // runs)
             logits.append(graph(*self.embedder.inputs(encoded, pooled, part, split, shared, not folded)))
         return logits[0] if runs == 1 else np.concatenate([np.empty(0, np.float32), *logits])
-
-
-def sigmoid(logits: Array) -> Array:
-    """As float64."""
-    probabilities = np.empty(len(logits))
-    if not _sigmoid(logits, probabilities):
-        raise ArithmeticError("the network gave NaN")
-    return probabilities
-
-
-@kernel
-def _sigmoid(logits: Array, probabilities: Array) -> bool:
-    """One call, where NumPy would make five: their fixed cost is most of a small request's."""
-    total = 0.0
-    for index in range(len(logits)):
-        probabilities[index] = 1 / (1 + np.exp(-np.maximum(np.float64(logits[index]), -700.0)))
-        total += probabilities[index]
-    return total >= 0

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from clickrate.compiled import Array
+from clickrate import version_files as files
 from clickrate.errors import OptionError, VersionError, needs_train_extra
+from clickrate.first_layer.forward import FLOATS, Embedder, Form
 from clickrate.footprint import rows_at_once
 from clickrate.hardware import count_gpus
+from clickrate.kernels.compiling import Array
 from clickrate.options import Backend, Device, Precision
-from clickrate.scoring.inputs import FLOATS, Embedder, Form
 from clickrate.scoring.network import Graph, Network
-from clickrate.versions import files
 from clickrate.versions.manifest import Layout
 
 CPU_ROWS, GPU_ROWS = 128, 4096

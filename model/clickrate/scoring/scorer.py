@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from clickrate.compiled import Array
+from clickrate.encoding.encoder import Encoder
 from clickrate.errors import ClickrateError, VersionError, needs_train_extra
-from clickrate.features.cells import Cells
-from clickrate.features.encoder import Encoder
-from clickrate.features.schema import Schema
 from clickrate.footprint import row_bytes
-from clickrate.options import SPELLING, Backend, Device, Precision, checked
-from clickrate.scoring.network import Network, sigmoid
-from clickrate.scoring.requests import RequestReader, request_body
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.sigmoid import sigmoid
+from clickrate.options import SPELLING, Backend, Device, Dialect, Precision, checked
+from clickrate.requests.reader import RequestReader
+from clickrate.schema import Schema
+from clickrate.scoring.network import Network
 from clickrate.scoring.runtimes import Runtime, open_network
-from clickrate.versions.files import EMBEDDINGS, VOCABULARY, map_array
+from clickrate.values.cells import Cells
+from clickrate.version_files import EMBEDDINGS, VOCABULARY, map_array
 from clickrate.versions.manifest import AGREEMENT, read_manifest
 from clickrate.versions.store import Store
 
@@ -47,12 +48,12 @@ class Model:
         return sigmoid(np.concatenate([np.empty(0), *map(self.logits, self.read_table(impressions, context))]))
 
     def read(self, impressions: Sequence[Mapping[str, Any]], context: Mapping[str, Any] | None = None) -> Cells:
-        return self.reader.cells([self.reader.parse(request_body(impressions, context))])
+        return self.reader.read(impressions, context)
 
     def read_table(self, table: Any, context: Mapping[str, Any] | None = None) -> Iterator[Cells]:
         with needs_train_extra("scoring a table"):
-            from clickrate.scoring.tables import table_cells
-        return table_cells(self, table, context or {})
+            from clickrate.scoring.arrow_tables import table_cells
+        return table_cells(self.reader, table, context or {}, Dialect(**self.dialect))
 
     def logits(self, cells: Cells, tally: Array | None = None) -> Array:
         rows = len(cells.words)

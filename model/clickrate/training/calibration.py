@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from clickrate.compiled import Array
-from clickrate.scoring.network import sigmoid
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.sigmoid import sigmoid
 
 # How far a trained model is expected to be off, before any held-out click is seen.
 _SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.2

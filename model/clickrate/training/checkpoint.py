@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from clickrate.atomic import replacing
 from clickrate.training.machine import Machine
-from clickrate.versions.atomic import replacing
 
 log = logging.getLogger(__name__)
 

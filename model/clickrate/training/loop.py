@@ -10,29 +10,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from clickrate.compiled import Array
-from clickrate.training.batches import BatchMaker
+from clickrate.kernels.compiling import Array
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.console import Console
-from clickrate.training.learner import Learner
+from clickrate.training.data.batches import BatchMaker
+from clickrate.training.step import Stepper
 from clickrate.training.weights import Weights
 from clickrate.versions.manifest import CurvePoint
 
 Validate = Callable[[Weights], tuple[float, float]]  # (log loss, the stopping metric with lower as better)
 
 
-def steps(learner: Learner, make_batch: BatchMaker, batches: Iterable[Array], seed: list[int]) -> Iterator[float]:
+def steps(stepper: Stepper, make_batch: BatchMaker, batches: Iterable[Array], seed: list[int]) -> Iterator[float]:
     """Learn from each batch of row numbers, giving its loss. All chance follows from the seed and the step."""
-    machine = learner.machine
-    for rows in islice(batches, learner.rows.steps, None):
-        rng = np.random.default_rng([*seed, learner.rows.steps, machine.rank])
+    machine = stepper.machine
+    for rows in islice(batches, stepper.rows.steps, None):
+        rng = np.random.default_rng([*seed, stepper.rows.steps, machine.rank])
         generator = (
             torch.cuda.default_generators[machine.device.index]
             if machine.device.type == "cuda"
             else torch.default_generator
         )
         generator.manual_seed(int(rng.integers(2**62)))
-        yield learner.step(make_batch(rows[machine.share(len(rows))], rng))
+        yield stepper.step(make_batch(rows[machine.share(len(rows))], rng))
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Progress:
 
 
 def fit(
-    learner: Learner,
+    stepper: Stepper,
     losses: Iterator[float],
     validate: Validate,
     progress: Progress,
@@ -65,18 +65,18 @@ def fit(
     console: Console,
 ) -> Progress:
     """Without `patience`, run every step and keep the last weights."""
-    recipe = learner.recipe
+    hyperparameters = stepper.hyperparameters
     if saved := checkpoint.load():
-        learner.restore(saved["learner"])
+        stepper.restore(saved["learner"])
         progress = Progress.restored(saved["progress"])
-        console.say(f"Resuming from the checkpoint at step {learner.rows.steps:,}.")
-    with console.bar("training", "steps", recipe.steps, learner.rows.steps) as bar:
-        for loss in islice(losses, recipe.steps - learner.rows.steps):
+        console.say(f"Resuming from the checkpoint at step {stepper.rows.steps:,}.")
+    with console.bar("training", "steps", hyperparameters.steps, stepper.rows.steps) as bar:
+        for loss in islice(losses, hyperparameters.steps - stepper.rows.steps):
             bar.update()
-            step = learner.rows.steps
+            step = stepper.rows.steps
             progress.losses.append(loss)
-            if step % recipe.steps_between_validations == 0 or step == recipe.steps:
-                weights, epoch = learner.averaged(), step / recipe.steps_an_epoch
+            if step % hyperparameters.steps_between_validations == 0 or step == hyperparameters.steps:
+                weights, epoch = stepper.averaged(), step / hyperparameters.steps_an_epoch
                 valid_loss, score = validate(weights)
                 progress.curve.append(CurvePoint(epoch=epoch, train_loss=fmean(progress.losses), valid_loss=valid_loss))
                 progress.losses, progress.stale = [], progress.stale + 1
@@ -86,5 +86,5 @@ def fit(
                 if progress.stale == patience:
                     break
             if checkpoint.due:
-                checkpoint.save({"learner": learner.state(), "progress": progress.state()})
+                checkpoint.save({"learner": stepper.state(), "progress": progress.state()})
     return progress

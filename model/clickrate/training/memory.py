@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import torch
 
 from clickrate.errors import ClickrateError, OptionError, TrainingError
-from clickrate.features.schema import Schema
 from clickrate.hardware import allowed_memory
 from clickrate.nn.pnn import PNN
 from clickrate.options import Options
+from clickrate.schema import Schema
 
 _GRAPH_BYTES = 2**31 - 2**24  # an ONNX file holds 2 GiB, and some of that is not weights
 _COPIES = 8  # of the dense weights, at least: gradients, moments, the average, the best so far, the exported graphs

@@ -1,181 +1,209 @@
-"""The stages of learning from spooled rows: start, fit, calibrate, refit."""
+"""From a log to a trained, measured model. The command line and PNNClassifier both come here."""
 
-import copy
+import hashlib
+import json
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
-import torch
 
-from clickrate.compiled import Array
-from clickrate.errors import TrainingError
-from clickrate.features.counting import Counter
-from clickrate.features.encoder import Encoded, Encoder
-from clickrate.features.fitting import Fitted, fit_vocabulary, frame_encoder, row_origins
-from clickrate.features.lookup import BUCKETS, FIRST_BUCKET_ROW, FIRST_ROW, KIND, MINMAX
-from clickrate.features.schema import Schema
-from clickrate.nn.pnn import PNN, FactorizationMachine
-from clickrate.options import Options
-from clickrate.scoring.network import sigmoid
-from clickrate.training import metrics
-from clickrate.training.batches import BatchMaker, in_batches, shuffled_rows
+from clickrate import metrics
+from clickrate.atomic import remove
+from clickrate.discovery.describe import schema_rows
+from clickrate.discovery.examples import example_rows
+from clickrate.discovery.leaks import refuse_leaks
+from clickrate.discovery.log_schema import discover_schema
+from clickrate.encoding.lookup import MISSING_TALLY, UNSEEN_TALLY
+from clickrate.errors import DataError, OptionError, quoted
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.sigmoid import sigmoid
+from clickrate.logs.log import Log
+from clickrate.metrics import Scored
+from clickrate.options import ARCHITECTURE, Options, flag
+from clickrate.schema import Schema
+from clickrate.terminal import aligned
+from clickrate.training.calibration import calibrate, shift_to_mean
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.console import Console
-from clickrate.training.learner import Learner, diverged
-from clickrate.training.loop import Progress, fit, steps
+from clickrate.training.data.copies import Twins, already_learned, leave_out_copied_files, leave_out_learned_rows
+from clickrate.training.data.learned_rows import LearnedRows
+from clickrate.training.data.parsed_log import parse_logs
+from clickrate.training.data.sample import draw_sample, profile_of
+from clickrate.training.data.split import TRAIN, Split, split_rows
 from clickrate.training.machine import Machine
-from clickrate.training.recipe import Recipe
-from clickrate.training.split import HELD_OUT, TRAIN, Split
-from clickrate.training.spool import Spool
-from clickrate.training.trained import Learned
-from clickrate.training.weights import Weights, dense_state, logits_of
+from clickrate.training.memory import refuse_oversized
+from clickrate.training.stages import Stages
+from clickrate.training.trained_model import Evidence, ModelState, Parent, TrainedModel
+from clickrate.values.cells import compacted
+from clickrate.versions.manifest import FileRecord, Training
 
-_FRAME_ROWS, _LEVELLING_ROWS = 100_000, 50_000
-_INITIAL_SPREAD = 0.01
-_PRETRAINING, _TRAINING, _REFITTING = range(3)  # each draws its own random numbers
+MAX_SLOTS = 300  # the product layer grows with the square of this
+_EVIDENCE_ROWS = 200_000
+_LEAK_ROWS = 50_000
+_EXAMPLES = 16
+_MAX_DRIFT = math.log(1.25)
 
 
 class Run:
     def __init__(
-        self, spool: Spool, split: Split, schema: Schema, options: Options, machine: Machine, parent: Learned | None
+        self, log: Log, options: Options, inherited: Schema | None = None, parent: Parent | None = None
     ) -> None:
-        self.spool, self.split, self.schema, self.options, self.machine = spool, split, schema, options, machine
-        self.recipe = Recipe.of(options, split.training_rows, len(schema.slots), machine.processes)
-        self.labels = spool.labels[split.held_out]
-        self.row_weights = self._true_weights(split.held_out)
-        self.base_logit = math.log(split.class_weights[1] / split.class_weights[0] * options.logged_negatives)
-        torch.manual_seed(options.seed)
-        self._pnn = PNN(schema, options)
-        self._judge = copy.deepcopy(self._pnn).to(machine.device)
-        self._parent = parent
-
-        if parent:
-            previous, history = parent.encoder, parent.history.decayed(options.decay, options.expire_below)
-        else:
-            sample = spool.spread(_FRAME_ROWS)
-            previous, history = (
-                frame_encoder(schema, spool.cells.take(sample[split.roles[sample] == TRAIN]), options),
-                None,
+        """`inherited` is the schema to keep, and `parent` the version to continue."""
+        self.log, self.options, self.parent, self.inherited = log, options, parent, inherited
+        if inherited and not parent:  # a column that was constant may have come to life
+            still = {name: why for name, why in inherited.skipped.items() if why not in ("constant", "empty")}
+            inherited = replace(inherited, skipped=still)
+        self.discovered = discover_schema(log, options, inherited)
+        self.schema = self.discovered.schema
+        self.checkpoint_path: Path | None = None
+        if len(self.schema.slots) > MAX_SLOTS:
+            raise DataError(
+                f"{log.name} has {len(self.schema.slots)} fields, and the limit is {MAX_SLOTS}; --ignore some"
             )
-        self._counter = Counter(previous.slots, history)
-        self.fitted = self._count(TRAIN, previous)
+        refuse_oversized(self.schema, options)
 
-    def fit(self, checkpoint: Checkpoint, console: Console) -> Progress:
-        if self._parent:
-            progress = Progress(self._parent.weights.rearranged(row_origins(self._parent.encoder, self.fitted)))
-            progress.best_score = self._validate(progress.best)[1]  # the new rows may have nothing to teach
-        else:
-            progress = Progress(self._fresh_weights(console))
-        learner = Learner(self._pnn, progress.best, self.recipe, self.options, self.machine)
-        patience = self.options.patience if self.options.early_stopping else None
-        batches = self._training_batches(_TRAINING, self.recipe.batch_size)
-        return fit(
-            learner, self._steps(learner, batches, _TRAINING), self._validate, progress, patience, checkpoint, console
+    def train(self, valid: Log | None, machine: Machine, checkpoints: Path | None = None) -> TrainedModel:
+        schema, options, parent = self.schema, self.options, self.parent
+        console = Console(options.verbose and machine.rank == 0)
+        console.say(aligned(schema_rows(schema, self.discovered.notes)) + "\n")
+        inputs, valid_inputs = (
+            [FileRecord.of(path, str(path)) for path in log.paths] if log else [] for log in (self.log, valid)
+        )
+        if parent:
+            _refuse_to_continue(parent, schema, options, inputs)
+        if checkpoints:
+            self.checkpoint_path = (
+                checkpoints / f".checkpoint-{self._identity([*inputs, *valid_inputs], len(inputs), machine)}"
+            )
+
+        with console.bar("reading", "rows") as bar:
+            parsed = parse_logs([self.log, *filter(None, [valid])], schema, options.scratch, bar)
+        leave_out_copied_files(parsed, parent.manifest if parent else None)
+        twins = Twins.of(parsed)
+        if parent:
+            leave_out_learned_rows(parsed, twins, parent.manifest, parent.learned.learned_rows)
+        split, spread = split_rows(parsed, schema, options, twins), parsed.spread(_LEAK_ROWS)
+        refuse_leaks(schema, parsed.cells.take(spread), parsed.labels[spread], options, self.inherited)
+        sample = draw_sample(parsed, split, schema, options.logged_negatives)
+        stages = Stages(parsed, split, schema, options, machine, parent.learned if parent else None)
+        console.say(
+            f"Training on {split.training_rows:,} rows with {stages.fitted.table_rows:,} embeddings; "
+            f"validating on {len(split.held_out):,} rows ({split.described})."
+        )
+        checkpoint = Checkpoint(self.checkpoint_path, stages.fitted.digest(), options.checkpoint_seconds, machine)
+        progress = stages.fit(checkpoint, console)
+
+        weights, tally = progress.best, stages.fitted.encoder.new_tally()
+        logits = stages.held_out_logits(weights, tally)
+        training, slope, shift = stages.training_sample(weights), 1.0, 0.0
+        if options.calibrate:
+            # Averaged weights miss the training rows' click rate by a few percent.
+            level = shift_to_mean(training.logits, training.weights, sigmoid(np.array([stages.base_logit])).item())
+            max_drift = _max_drift(schema, split, tally, bool(valid and stages.labels.any()))
+            slope, shift = calibrate(logits + level, stages.labels, stages.row_weights, max_drift)
+            shift += slope * level
+        logits, training = (slope * logits + shift).astype(np.float32), training.rescaled(slope, shift)
+        figures = metrics.measure(logits, stages.labels, stages.row_weights)
+        console.say(f"Validation at epoch {progress.best_epoch:.1f}: {figures}.")
+
+        training_hashes = (parsed.hashes[rows] for rows in split.rows_of(TRAIN, parsed))
+        learned_rows = (parent.learned.learned_rows if parent else LearnedRows()).adding(
+            training_hashes, len(parsed.labels), twins.repetitive
+        )
+        hashes = parsed.hashes[split.held_out]
+        distinct = np.unique(twins.identities(split.held_out, parsed), return_index=True)[1]  # a copy is no evidence
+        chosen = np.sort(np.random.default_rng(0).permutation(distinct)[:_EVIDENCE_ROWS])
+        cells = compacted(schema.fields, parsed.cells.take(split.held_out[chosen]))
+        unseen = learned_rows.surely_unseen(hashes[chosen])
+
+        refit, refit_effects = valid is None if options.refit is None else options.refit, []
+        if refit:
+            weights, learned_rows = stages.refit(weights, console), learned_rows.after_refit(hashes, logits)
+            after = stages.training_sample(weights)
+            if options.calibrate:  # the slope still holds, but the level has moved
+                shift = shift_to_mean(slope * after.logits, after.weights, training.mean_ctr)
+            refit_effects = [
+                (training, slope * after.logits + shift),
+                (
+                    Scored(logits, stages.labels, stages.row_weights),
+                    slope * stages.held_out_logits(weights, counted=True) + shift,
+                ),
+            ]
+        validation = Scored(logits, stages.labels, stages.row_weights).take(chosen)
+        evidence = Evidence(cells, validation, unseen, stages.base_logit, refit_effects)
+
+        shares = tally / np.maximum(tally.sum(1, keepdims=True), 1)
+        earlier_files = parent.manifest.training.learned_files if parent else []
+        digests = [part.digest for part in parsed.parts if refit or part.rows.start < parsed.ends[0]]
+        checksums = [file.sha256 for file in (inputs + valid_inputs if refit else inputs)]
+        record = Training(
+            options=options.inheritable(),
+            inputs=inputs,
+            valid_inputs=valid_inputs,
+            learned_files=[*earlier_files, *checksums, *digests],
+            continues=parent.manifest.version if parent else None,
+            rows=split.training_rows,
+            held_out=split.described,
+            refitted=refit,
+            best_epoch=progress.best_epoch,
+            curve=progress.curve,
+            calibration=(slope, shift),
+            validation=figures,
+            base_log_loss=metrics.log_loss(np.full(len(logits), stages.base_logit), stages.labels, stages.row_weights),
+            unseen_rates=dict(zip(schema.slots, shares[:, UNSEEN_TALLY].tolist(), strict=True)),
+            missing_rates=dict(zip(schema.slots, shares[:, MISSING_TALLY].tolist(), strict=True)),
+            profile=profile_of(sample, schema),
+        )
+        learned = ModelState(
+            stages.fitted.encoder, stages.fitted.history, stages.rescaled(weights, slope, shift), learned_rows
+        )
+        examples = example_rows(self.discovered, _EXAMPLES, options.seed)
+        return TrainedModel(
+            schema, options, learned, record, evidence, sample, examples, parent.folder if parent else None
         )
 
-    def refit(self, weights: Weights, console: Console) -> Weights:
-        """One pass over the held-out rows, mixed half and half with training rows so that those are not forgotten."""
-        previous = self.fitted.encoder
-        self.fitted = self._count(HELD_OUT, previous)
-        weights = weights.rearranged(row_origins(previous, self.fitted))
-        rows = self.split.held_out[self.split.kept[self.split.held_out]]
-        if not len(rows):
-            return weights
-        half = max(self.recipe.batch_size // 2, 1)
-        count = math.ceil(len(rows) / half)
-        new = np.resize(np.random.default_rng(self.options.seed).permutation(rows), (count, half))
-        old = self._training_batches(_REFITTING, max(self.recipe.batch_size - half, 1))
-        recipe = replace(self.recipe, averaged_steps=min(self.recipe.averaged_steps, count))
-        learner = Learner(self._pnn, weights, recipe, self.options, self.machine)
-        batches = (np.concatenate(pair) for pair in zip(new, old, strict=False))
-        self._run_out(self._steps(learner, batches, _REFITTING), "learning the held-out rows", count, console)
-        return learner.averaged()
+    def forget_checkpoint(self) -> None:
+        if self.checkpoint_path:
+            remove(self.checkpoint_path)
 
-    def training_sample(self, weights: Weights) -> metrics.Scored:
-        """Some training rows, on which the level of the scores is set."""
-        sample = self.spool.spread(_LEVELLING_ROWS)
-        sample = sample[self.split.roles[sample] == TRAIN]
-        logits = self._logits(weights, sample, None, counted=True)
-        return metrics.Scored(logits, self.spool.labels[sample], self._true_weights(sample))
+    def _identity(self, files: Sequence[FileRecord], training_files: int, machine: Machine) -> str:
+        parent = self.parent and self.parent.manifest.version
+        stages = [
+            [file.sha256 for file in files],
+            training_files,
+            asdict(self.schema),
+            self.options.inheritable(),
+            parent,
+            machine.processes,
+        ]
+        return hashlib.sha256(json.dumps(stages).encode()).hexdigest()[:16]
 
-    def held_out_logits(self, weights: Weights, tally: Array | None = None, counted: bool = False) -> Array:
-        return self._logits(weights, self.split.held_out, tally, counted)
 
-    def _true_weights(self, rows: Array) -> Array:
-        return self.spool.impressions(rows, self.options.logged_negatives)
+def _max_drift(schema: Schema, split: Split, tally: Array, validation_is_given: bool) -> float:
+    """How far the validation rows may move the level that the training rows set. The latest rows may lack clicks."""
+    if validation_is_given:
+        return math.inf
+    if split.time_column is not None:
+        hour = schema.slots.index(schema.fields[split.time_column].slots[0])
+        if tally[hour, UNSEEN_TALLY] > tally[hour].sum() / 2:  # then a gap may be the time of day, and no change at all
+            return 0.0
+    return _MAX_DRIFT
 
-    def _logits(self, weights: Weights, rows: Array, tally: Array | None, counted: bool) -> Array:
-        """`counted`: the encoder has counted these rows, so their own fold must be left out of the click rates."""
 
-        def encoded(rows: Array) -> Iterator[Encoded]:
-            for start in range(0, len(rows), self.recipe.validated_at_once):
-                chunk = rows[start : start + self.recipe.validated_at_once]
-                cells = self.spool.cells.take(chunk)
-                yield self._batch_maker().encode(cells, chunk) if counted else self.fitted.encoder.encode(cells, tally)
-
-        self._judge.load_state_dict(weights.dense)
-        own = rows[self.machine.share(len(rows))]
-        logits = self.machine.from_all(torch.from_numpy(logits_of(self._judge, weights.table, encoded(own)))).numpy()
-        if not np.isfinite(logits).all():
-            raise diverged("some scores are not numbers")
-        return logits
-
-    def rescaled(self, weights: Weights, slope: float, shift: float) -> Weights:
-        self._judge.load_state_dict(weights.dense)
-        self._judge.rescale(slope, shift)
-        return replace(weights, dense=dense_state(self._judge))
-
-    def _count(self, role: int, previous: Encoder) -> Fitted:
-        for rows in self.split.rows_of(role, self.spool):
-            self._counter.add(self.spool.cells, rows, self.spool.labels[rows], self.split.folds[rows])
-        return fit_vocabulary(previous, self._counter, self.schema, self.options)
-
-    def _fresh_weights(self, console: Console) -> Weights:
-        shape, slots = (self.fitted.table_rows, self.options.embedding_dim), self.fitted.encoder.slots
-        table = np.random.default_rng(self.options.seed).standard_normal(shape, np.float32)
-        table *= _INITIAL_SPREAD
-        for first in slots[slots[:, KIND] == MINMAX, FIRST_ROW]:  # serving adds these rows like any other
-            table[first : first + FIRST_BUCKET_ROW + BUCKETS] = 0
-        torch.nn.init.constant_(self._pnn.output.bias, self.base_logit)
-        weights = Weights(table, np.empty(0, np.float32), dense_state(self._pnn))
-        return self._pretrained(weights, console) if self.options.pretrain_epochs else weights
-
-    def _pretrained(self, weights: Weights, console: Console) -> Weights:
-        model = FactorizationMachine(copy.deepcopy(self._pnn.embedding))
-        torch.nn.init.constant_(model.output.bias, self.base_logit)
-        learner = Learner(model, replace(weights, dense=dense_state(model)), self.recipe, self.options, self.machine)
-        count = math.ceil(self.options.pretrain_epochs * self.recipe.steps_an_epoch)
-        batches = islice(self._training_batches(_PRETRAINING, self.recipe.batch_size), count)
-        self._run_out(self._steps(learner, batches, _PRETRAINING), "pre-training", count, console)
-        learned = learner.averaged()
-        embedding = {name: tensor for name, tensor in learned.dense.items() if name.startswith("embedding.")}
-        return replace(learned, dense=weights.dense | embedding)
-
-    def _validate(self, weights: Weights) -> tuple[float, float]:
-        logits, metric = self.held_out_logits(weights), self.options.metric
-        score = loss = metrics.log_loss(logits, self.labels, self.row_weights)
-        if callable(metric):
-            score = float(metric(self.labels, sigmoid(logits)))
-            if math.isnan(score):
-                raise TrainingError("the metric gave NaN on the validation rows")
-            score = score if self.options.greater_is_better is False else -score
-        elif metric == "auc" and (auc := metrics.auc(logits, self.labels, self.row_weights)) is not None:
-            score = -auc
-        return loss, score
-
-    def _batch_maker(self) -> BatchMaker:
-        return BatchMaker(self.spool, self.split, self.schema, self.fitted)
-
-    def _training_batches(self, stage: int, size: int) -> Iterator[Array]:
-        return in_batches(shuffled_rows(self.split, 3 * self.options.seed + stage), size)
-
-    def _steps(self, learner: Learner, batches: Iterator[Array], stage: int) -> Iterator[float]:
-        return steps(learner, self._batch_maker(), batches, [self.options.seed, stage])
-
-    @staticmethod
-    def _run_out(losses: Iterator[float], task: str, count: int, console: Console) -> None:
-        with console.bar(task, "steps", count) as bar:
-            for _ in losses:
-                bar.update()
+def _refuse_to_continue(parent: Parent, schema: Schema, options: Options, inputs: Sequence[FileRecord]) -> None:
+    manifest = parent.manifest
+    for file in inputs:
+        if file.sha256 in manifest.training.learned_files:
+            raise already_learned(manifest, file.name)
+    if changes := schema.changes_from(manifest.fields) or (
+        "their order" if schema.names != manifest.fields.names else ""
+    ):
+        raise OptionError(
+            f"--from keeps the fields of {manifest.version}, but they changed: {changes}. Train without --from"
+        )
+    for name in ARCHITECTURE:
+        before = manifest.training.options[name]
+        if json.dumps(getattr(options, name)) != json.dumps(before):
+            raise OptionError(f"--from keeps the shape of {manifest.version}, whose {flag(name)} is {quoted(before)}")

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from clickrate.compiled import Array
-from clickrate.features.encoder import Encoded
-from clickrate.lanes import LANES
-from clickrate.training.fused import fastest_form
-from clickrate.versions.files import CHECKPOINT, EMBEDDINGS
+from clickrate.encoding.encoder import Encoded
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.simd import LANES
+from clickrate.nn.fast_forms import fastest_form
+from clickrate.version_files import DENSE_WEIGHTS, EMBEDDINGS
 
 _MOMENTS = "table.second_moments"
 
@@ -29,11 +29,11 @@ class Weights:
     def save(self, folder: Path) -> None:
         np.save(folder / EMBEDDINGS, self.table)
         arrays = {name: tensor.numpy() for name, tensor in self.dense.items()} | {_MOMENTS: self.moments}
-        np.savez(folder / CHECKPOINT, allow_pickle=False, **arrays)
+        np.savez(folder / DENSE_WEIGHTS, allow_pickle=False, **arrays)
 
     @classmethod
     def load(cls, folder: Path) -> "Weights":
-        with np.load(folder / CHECKPOINT) as arrays:
+        with np.load(folder / DENSE_WEIGHTS) as arrays:
             dense = {name: torch.from_numpy(arrays[name]) for name in arrays if name != _MOMENTS}
             return cls(np.load(folder / EMBEDDINGS), arrays[_MOMENTS], dense)
 

@@ -10,30 +10,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from clickrate.errors import VersionError
-from clickrate.features.schema import Schema
-from clickrate.versions.files import MANIFEST, checksum
+from clickrate.metrics import Figures
+from clickrate.schema import Schema
+from clickrate.version_files import MANIFEST, checksum
 
 Role = Literal["live", "canary", "withheld"]
 FORMAT = 1
 AGREEMENT = 1e-4  # between the logits of two fp32 paths
-
-
-class Figures(BaseModel):
-    """None where a figure needs both classes and the rows have one."""
-
-    rows: int
-    clicks: int
-    auc: float | None
-    log_loss: float
-    normalized_entropy: float | None  # log loss over that of always predicting these rows' click rate
-    calibration: float | None  # predicted over observed clicks
-    calibration_error: float
-    mean_ctr: float
-    group_auc: float | None = None
-
-    def __str__(self) -> str:
-        parts = {"AUC": self.auc, "log loss": self.log_loss, "predicted/observed": self.calibration}
-        return ", ".join(f"{name} {value:.4f}" for name, value in parts.items() if value is not None)
 
 
 class CurvePoint(BaseModel):
@@ -98,7 +81,7 @@ class Release(BaseModel):
 
 
 class Layout(BaseModel):
-    """What the served graphs take; see scoring/inputs.py."""
+    """What the served graphs take; see first_layer/forward.py."""
 
     context_slots: int  # 0 where the network is not split
     pairs: bool

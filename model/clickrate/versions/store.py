@@ -13,9 +13,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from clickrate.atomic import flush, replacing
 from clickrate.errors import OptionError, VersionError, quoted, suggestion
-from clickrate.versions.atomic import flush, replacing
-from clickrate.versions.files import MANIFEST, VOCABULARY
+from clickrate.version_files import MANIFEST, VOCABULARY
 from clickrate.versions.manifest import Manifest, read_manifest
 from clickrate.versions.state import State
 

@@ -1,0 +1,1 @@
+"""The body of each command. cli.py has their flags."""

@@ -1,0 +1,132 @@
+"""Measure a version on labelled files, by segment, or against another version."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from clickrate import metrics
+from clickrate.errors import DataError
+from clickrate.kernels.compiling import Array
+from clickrate.logs.header import Expected
+from clickrate.logs.log import Log, as_written, wanted_fields
+from clickrate.metrics import Figures
+from clickrate.options import EvaluationOptions
+from clickrate.schema import Field
+from clickrate.scoring.arrow_tables import batch_cells
+from clickrate.scoring.scorer import Scorer
+from clickrate.terminal import aligned
+from clickrate.values.arrow import as_text, plain, read_table
+from clickrate.values.cells import MISSING, Rules
+from clickrate.values.labels import LabelReader, read_weights
+
+MAX_SEGMENTS = 10_000
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """What is kept of each row: a few bytes, while the rest streams past."""
+
+    logits: Array
+    labels: Array
+    weights: Array | None
+    groups: Array | None
+    segments: Array | None
+    segment_names: dict[int, str]
+
+    def figures(self, rows: Array | slice, baseline: Array | None) -> dict[str, Any]:
+        logits, labels = self.logits[rows], self.labels[rows]
+        weights, groups = (None if each is None else each[rows] for each in (self.weights, self.groups))
+        if weights is not None and not weights.any():
+            raise DataError("every row of the log, or of a segment, has weight 0")
+        result = metrics.measure(logits, labels, weights, groups).model_dump()
+        if baseline is not None:
+            auc = metrics.auc_difference(logits, baseline[rows], labels, weights)
+            result["against"] = metrics.measure(baseline[rows], labels, weights, groups).model_dump()
+            result["log_loss_difference"] = asdict(metrics.log_loss_difference(logits, baseline[rows], labels, weights))
+            result["auc_difference"] = auc and asdict(auc)
+        return result
+
+
+def evaluate(
+    scorer: Scorer, paths: Sequence[str], options: EvaluationOptions, against: Scorer | None = None
+) -> dict[str, Any]:
+    log = Log.open(paths, options, Expected.of(scorer.schema))
+    label = log.column(options.label or scorer.schema.label, "the label")
+    columns = _read(scorer, log, label, options)
+    baseline = _read(against, log, label, EvaluationOptions()).logits if against else None
+    result: dict[str, Any] = {"version": scorer.version} | columns.figures(slice(None), baseline)
+    if against:
+        result["against"]["version"] = against.version
+    if columns.segments is not None:
+        order = np.argsort(columns.segments, kind="stable")
+        runs = np.split(order, np.flatnonzero(np.diff(columns.segments[order])) + 1)
+        names = (columns.segment_names[int(columns.segments[rows[0]])] for rows in runs)
+        by_name = sorted(zip(names, runs, strict=True), key=lambda pair: -len(pair[1]))
+        result["segments"] = {name: columns.figures(rows, baseline) for name, rows in by_name}
+    return result
+
+
+def _read(scorer: Scorer, log: Log, label: str, options: EvaluationOptions) -> _Columns:
+    weight, group, by = (
+        name and log.column(name, f"--{flag}")
+        for flag, name in (("weight", options.weight), ("group", options.group), ("by", options.by))
+    )
+    wanted = as_written(group, by, label)
+    if weight:
+        wanted[weight] = "numeric"
+    read_labels, names = LabelReader(label), {int(MISSING): ""}
+    parts: list[list[Array]] = [[], [], [], [], []]
+    logits, labels, weights, groups, segments = parts
+    for batch in log.batches(wanted | wanted_fields(scorer.schema)):
+        logits.append(scorer.logits(batch_cells(scorer.reader, batch)))
+        with batch.located():
+            labels.append(read_labels(batch.table))
+            if weight or options.logged_negatives < 1:
+                own = read_weights(weight, batch.table) if weight else 1
+                weights.append((own / np.where(labels[-1], 1, options.logged_negatives)).astype(np.float32))
+            if group:
+                groups.append(_identities(group, batch.as_written))
+            if by:
+                segments.append(_identities(by, batch.as_written))
+                keys, first = np.unique(segments[-1], return_index=True)
+                spellings = as_text(plain(batch.as_written[by].take(first))).fill_null("").to_pylist()
+                names = dict(zip(keys.tolist(), map(str.strip, spellings), strict=True)) | names
+                if len(names) > MAX_SEGMENTS + 1:
+                    raise DataError(
+                        f"--by: {by} has more than {MAX_SEGMENTS:,} values; for a figure over users, see --group"
+                    )
+    if not logits:
+        raise DataError(f"{log.name} has no rows")
+    optional = (np.concatenate(part) if part else None for part in parts[2:])
+    return _Columns(np.concatenate(logits), np.concatenate(labels), *optional, names)  # type: ignore[call-arg,arg-type]
+
+
+def _identities(name: str, table: pa.Table) -> Array:
+    """The encoder's fingerprints, so that 7 and 7.0 are one group."""
+    return read_table(Rules([Field(name, "categorical")]), table).words[:, 0]
+
+
+def as_text_table(result: dict[str, Any]) -> str:
+    keys = [key for key in Figures.model_fields if key != "group_auc" or result[key] is not None]
+
+    def cell(value: float | None) -> str:
+        return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+
+    rows, differences = [["", *keys]], []
+    for name, figures in [
+        (result["version"], result),
+        *((f"  {name or '(missing)'}", each) for name, each in result.get("segments", {}).items()),
+    ]:
+        rows.append([name, *(cell(figures[key]) for key in keys)])
+        if "against" in figures:
+            rows.append(
+                [figures["against"].get("version", "    against"), *(cell(figures["against"][key]) for key in keys)]
+            )
+            found = {key: figures[f"{key}_difference"] for key in ("log_loss", "auc")}
+            differences += [
+                [name, f"{key} difference", str(metrics.Interval(**each))] for key, each in found.items() if each
+            ]
+    return "\n\n".join(aligned(table) for table in (rows, differences) if table)

@@ -1,0 +1,34 @@
+"""`clickrate score`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from clickrate.errors import DataError, OptionError
+from clickrate.kernels.sigmoid import sigmoid
+from clickrate.logs.header import Expected
+from clickrate.logs.log import Log, as_written, find_column, wanted_fields
+from clickrate.logs.output import write_tables
+from clickrate.options import Dialect
+from clickrate.scoring.arrow_tables import batch_cells
+from clickrate.scoring.scorer import Model
+
+
+def score_files(model: Model, paths: Sequence[str], out: Path, keep: Sequence[str], dialect: Dialect) -> int:
+    log = Log.open(paths, dialect, Expected.of(model.schema))
+    if out.exists() and any(out.samefile(path) for path in log.paths):
+        raise OptionError(f"--out: {out} is one of the inputs, and would be lost")
+    kept = [find_column(log.column(name, "--keep"), model.schema.names) or log.column(name, "--keep") for name in keep]
+    if "ctr" in kept:
+        raise OptionError("--keep: the scores take the name ctr; rename that column")
+
+    def tables() -> Iterator[pa.Table]:
+        batch = None
+        for batch in log.batches(as_written(*kept) | wanted_fields(model.schema)):
+            scores = sigmoid(model.logits(batch_cells(model.reader, batch)))
+            yield pa.table({name: batch.as_written[name] for name in kept} | {"ctr": scores})
+        if batch is None:
+            raise DataError(f"{log.name} has no rows")
+
+    return write_tables(out, tables())

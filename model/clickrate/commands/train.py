@@ -1,0 +1,75 @@
+"""`clickrate train`: the way from files to a published version."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from clickrate.errors import DivergenceError, OptionError, VersionError
+from clickrate.logs.header import Expected
+from clickrate.logs.log import Log
+from clickrate.options import training_options
+from clickrate.publishing.publish import Published, publish
+from clickrate.training.machine import training_machine
+from clickrate.training.run import Run
+from clickrate.training.trained_model import Parent
+from clickrate.versions.manifest import Manifest, read_manifest
+from clickrate.versions.store import Store
+
+
+def train_into(
+    models: Path,
+    data: Sequence[str],
+    given: Mapping[str, Any],
+    valid: Sequence[str] = (),
+    continue_from: Path | None = None,
+    fresh: bool = False,
+    share: float = 1.0,
+) -> Published | None:
+    """`share` is as in `publish`. Under torchrun only the first process publishes, and the others give None."""
+    _refuse_unwritable(models)
+    if continue_from and fresh:
+        raise OptionError("--from continues a version and --fresh takes nothing from one; choose one")
+    parent = Parent.load(Store(continue_from).live_folder()) if continue_from else None
+    earlier = parent.manifest if parent else None if fresh else _live_manifest(models)
+    options = training_options({**(earlier.training.options if earlier else {}), **given})
+    inherited = earlier.fields if earlier else None
+    if inherited and "context" in given:  # even an empty one replaces it
+        inherited = replace(inherited, fields=tuple(replace(field, context=False) for field in inherited.fields))
+    with training_machine(options) as machine:
+        log = Log.open(data, options, Expected.of(earlier.fields) if earlier else Expected(options.named_columns()))
+        job = Run(log, options, inherited, parent)
+        valid_log = Log.open(valid, options, Expected.of(job.schema)) if valid else None
+        if earlier and options.verbose and machine.rank == 0:
+            print(f"Taking the schema and options of {earlier.version}, where flags do not say otherwise.")
+        try:
+            trained = job.train(valid_log, machine, checkpoints=models)
+        except DivergenceError:
+            job.forget_checkpoint()  # it would only diverge again
+            raise
+        if machine.rank:
+            return None
+        published = publish(trained, models, share)
+        job.forget_checkpoint()
+        return published
+
+
+def _live_manifest(models: Path) -> Manifest | None:
+    live = Store(models).state().live if models.exists() else None
+    try:
+        return read_manifest(models / live) if live else None
+    except VersionError as error:
+        raise VersionError(f"{error}. To train without it, pass --fresh") from None
+
+
+def _refuse_unwritable(models: Path) -> None:
+    """Now, not after hours of training."""
+    store = Store(models)
+    existing = next(path for path in (models, *models.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise OptionError(f"--out: {existing} is not a folder that can be written to")
+    if store.is_one_version:
+        raise OptionError(f"--out: {models} is one version; give the folder that holds the versions")
+    if models.exists():
+        store.state()  # raises if it is damaged

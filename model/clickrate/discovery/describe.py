@@ -1,0 +1,41 @@
+"""A schema for people: as a table to review, and as a config to edit."""
+
+import json
+from collections.abc import Mapping
+
+from clickrate.errors import quoted
+from clickrate.schema import Field, Schema
+
+
+def schema_rows(schema: Schema, notes: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    roles: dict[str, tuple[str, str]] = {
+        field.name: (field.kind, _details(field, notes.get(field.name))) for field in schema.fields
+    }
+    roles |= {name: ("skipped", why) for name, why in schema.skipped.items()}
+    roles |= {schema.label: ("label", "")} | ({schema.weight: ("weight", "")} if schema.weight else {})
+    return [("column", "kind", "notes"), *((name, *roles[name]) for name in schema.columns)]
+
+
+def _details(field: Field, note: str | None) -> str:
+    details = [
+        "context" if field.context else "",
+        field.time_format.upper() if field.holds_time and field.time_format != "epoch" else "",
+        field.filled_in(field.traits.note),
+        f"read as missing: {', '.join(map(quoted, field.missing))}" if field.missing else "",
+        note or "",
+    ]
+    return "; ".join(filter(None, details))
+
+
+def schema_config(schema: Schema) -> str:
+    def toml(value: object) -> str:
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+    lines = [f"label = {toml(schema.label)}", *([f"weight = {toml(schema.weight)}"] if schema.weight else [])]
+    lines += [f"context = {toml([field.name for field in schema.fields if field.context])}", "ignore = ["]
+    lines += [*(f"    {toml(name)},  # {why}" for name, why in schema.skipped.items()), "]"]
+    for field in schema.fields:
+        usual = vars(Field(field.name, field.kind, field.context))
+        lines += ["", f"[fields.{toml(field.name)}]", f"kind = {toml(field.kind)}"]
+        lines += [f"{key} = {toml(value)}" for key, value in vars(field).items() if value != usual[key]]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,215 @@
+"""A log's schema: what the user declared, then what the live version had, then what a sample shows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import TypeAdapter, ValidationError
+
+from clickrate.discovery.column_kinds import ColumnSample, detailed, discover_field, reason_to_skip
+from clickrate.errors import CellError, DataError, OptionError, quoted, suggestion
+from clickrate.field_kinds import FIELD_KINDS, Kind
+from clickrate.logs.log import Batch, Log, as_written, find_column
+from clickrate.options import SchemaOptions, flag
+from clickrate.schema import Field, Schema
+from clickrate.values.arrow import as_text, plain
+from clickrate.values.cells import UNREADABLE
+from clickrate.values.labels import find_label
+
+SAMPLE_ROWS = 50_000
+_RECURRENCE_ROWS = 2_000_000
+_IGNORED = "ignored"
+
+
+@dataclass(frozen=True)
+class Discovered:
+    schema: Schema
+    profiles: dict[str, ColumnSample]  # by field
+    notes: dict[str, str]  # by field: what a reviewer should know
+
+
+def discover_schema(log: Log, options: SchemaOptions, inherited: Schema | None = None) -> Discovered:
+    known = inherited or Schema("", ())
+    columns = [find_column(column, known.columns) or column for column in log.columns]
+    named = _Named(log, columns)
+    settings = _declared_settings(named, options)
+    context = named.all(options.context, "--context") or {field.name for field in known.fields if field.context}
+    label = named.one(options.label, "--label") or (known.label if known.label in columns else None)
+    weight = named.one(options.weight, "--weight") or (known.weight if known.weight in columns else None)
+    ignored = named.all(options.ignore, "--ignore")
+    _refuse_two_roles(
+        {
+            "--ignore": ignored,
+            "a field": {*settings, *named.all(options.context, "")},
+            "the label": {label},
+            "the weight": {weight},
+        }
+    )
+    skipped = {
+        name: why
+        for name, why in known.skipped.items()
+        if name in columns and name not in {*settings, *context, label, weight}
+    }
+    skipped |= dict.fromkeys(ignored, _IGNORED)
+    handed_down = {field.name: field for field in known.fields}
+
+    def kind_of(name: str) -> Kind | None:
+        kind: Kind | None = settings.get(name, {}).get("kind") or getattr(handed_down.get(name), "kind", None)
+        return kind
+
+    wanted = {name: "hashed" if name == label else kind_of(name) for name in columns if name not in skipped}
+    batches = _first_batches(log, wanted)
+    sample = {name: _joined(name, (batch.table[name] for batch in batches))[:SAMPLE_ROWS] for name in wanted}
+    label = label or find_label([name for name in wanted if name not in settings and name != weight], sample, log.name)
+    profiles = {name: ColumnSample(name, values) for name, values in sample.items() if name not in (label, weight)}
+    undecided = {name for name in profiles if kind_of(name) is None}
+    late = _late_values(log, {name: sample[name] for name in undecided if profiles[name].constant}, batches)
+
+    fields, notes = [], {}
+    for name, profile in profiles.items():
+        profile = profiles[name] = late.get(name, profile)
+        own = settings.get(name, {})
+        if name in handed_down and own.get("kind") in (None, handed_down[name].kind):
+            field = handed_down[name]
+        elif name not in undecided:
+            field = detailed(Field(name, own["kind"]), profile, options.separator)
+        else:
+            try:
+                field = discover_field(profile, own.get("separator", options.separator))
+            except CellError as error:
+                raise DataError(
+                    f"{log.name if name in late else _place(batches, error.row)}: {name}: {error.problem}"
+                ) from None
+            reason = None if name in context or own else reason_to_skip(profile, field)
+            if reason and not (reason == "row id" and _recurs_later(log, profile, batches)):
+                skipped[name] = reason
+                continue
+            if field.missing and name not in late:
+                first = profile.first_row(profile.read(replace(field, missing=())) == UNREADABLE)
+                notes[name] = f"first at {_place(batches, first)}"
+        fields.append(_checked(replace(field, **own, context=name in context)))
+    if not fields:
+        raise DataError(f"{log.name} has no column to learn from; skipped: {quoted(skipped, 300)}")
+
+    order = {name: index for index, name in enumerate(handed_down)}  # a reordered file makes the same model
+    fields.sort(key=lambda field: (not field.context, order.get(field.name, len(order))))
+    skipped = {name: skipped[name] for name in columns if name in skipped}
+    return Discovered(Schema(label, tuple(fields), tuple(columns), skipped, weight), profiles, notes)
+
+
+@dataclass(frozen=True)
+class _Named:
+    """Turns the user's names for columns into the schema's."""
+
+    log: Log
+    columns: list[str]
+
+    def one(self, name: str | None, asked_by: str) -> str | None:
+        return None if name is None else self.columns[self.log.columns.index(self.log.column(name, asked_by))]
+
+    def all(self, names: Iterable[str], asked_by: str) -> set[str]:
+        return {found for name in names if (found := self.one(name, asked_by))}
+
+
+def _declared_settings(named: _Named, options: SchemaOptions) -> dict[str, dict[str, Any]]:
+    """By column: the attributes of its Field that the config and the flags set."""
+    allowed = [name for name in Field.__dataclass_fields__ if name not in ("name", "context")]
+    settings: dict[str, dict[str, Any]] = {}
+    for name, table in (options.fields or {}).items():
+        for key in table.keys() - set(allowed):
+            raise OptionError(f"[fields.{name}]: unknown setting {quoted(key)}{suggestion(key, allowed)}")
+        _checked(Field(name, **{"kind": "numeric", **table}))
+        settings[str(named.one(name, "[fields]"))] = dict(table)
+    by_kind = {kind: named.all(getattr(options, kind), flag(kind)) for kind in FIELD_KINDS}
+    _refuse_two_roles({flag(kind): names for kind, names in by_kind.items()})
+    for name in named.all(options.ignore, "--ignore"):
+        settings.pop(name, None)
+    for kind, names in by_kind.items():
+        for name in names:
+            settings.setdefault(name, {})["kind"] = kind
+    if options.separator is not None:
+        _checked(Field("--separator", "multi", separator=options.separator))
+    return settings
+
+
+def _refuse_two_roles(roles: dict[str, set[Any]]) -> None:
+    taken: dict[str, str] = {}
+    for role, names in roles.items():
+        for name in names - {None}:
+            if taken.setdefault(name, role) != role:
+                raise OptionError(f"{quoted(name)} is named both as {taken[name]} and as {role}")
+
+
+_FIELD = TypeAdapter(Field)
+
+
+def _checked(field: Field) -> Field:
+    try:
+        field = _FIELD.validate_python(vars(field))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise OptionError(f"[fields.{field.name}] {first['loc'][0]}: {first['msg']}") from None
+    if len(field.separator) != 1 or not field.separator.isascii():
+        raise OptionError(f"{field.name}: a separator is one ASCII character, got {quoted(field.separator)}")
+    if any(size is not None and size < 1 for size in (field.min_count, field.max_values, field.hash_buckets)):
+        raise OptionError(f"[fields.{field.name}]: min_count, max_values and hash_buckets are 1 or more")
+    return field
+
+
+def _first_batches(log: Log, wanted: dict[str, Any]) -> list[Batch]:
+    batches, rows = [], 0
+    for batch in log.batches(wanted):
+        batches.append(batch)
+        rows += len(batch)
+        if rows > SAMPLE_ROWS:
+            break
+    if not batches:
+        raise DataError(f"{log.name} has no rows")
+    return batches
+
+
+def _joined(name: str, parts: Iterable[pa.Array | pa.ChunkedArray]) -> pa.Array:
+    arrays = [plain(part) for part in parts]
+    nested = [array for array in arrays if pa.types.is_nested(array.type)]
+    try:
+        return nested[0] if nested else pa.concat_arrays([as_text(array) for array in arrays])
+    except pa.ArrowException:
+        raise DataError(
+            f"{name}: a column of {arrays[0].type} is not text or numbers; declare its kind or --ignore it"
+        ) from None
+
+
+def _place(batches: list[Batch], row: int) -> str:
+    starts = np.cumsum([0, *map(len, batches)])
+    index = int(np.searchsorted(starts, row, "right")) - 1
+    return batches[index].source.place(batches[index].first_row + row - int(starts[index]))
+
+
+def _recurs_later(log: Log, profile: ColumnSample, sampled: list[Batch]) -> bool:
+    """In a log with a row a user a day, the users of the sample all differ, and come again."""
+    if profile.name.lower() == "id" or sum(map(len, sampled)) <= SAMPLE_ROWS:
+        return False
+    read = again = 0
+    for batch in log.batches(as_written(profile.name)):
+        later = as_text(plain(batch.table[profile.name])).slice(max(SAMPLE_ROWS - read, 0))
+        read, again = read + len(batch), again + pc.is_in(later, profile.spellings).true_count
+        if again > SAMPLE_ROWS / 100 or read > _RECURRENCE_ROWS:
+            break
+    return again > SAMPLE_ROWS / 100
+
+
+def _late_values(log: Log, constants: dict[str, pa.Array], sampled: list[Batch]) -> dict[str, ColumnSample]:
+    """A sorted log may vary a column only after the sample. Look on until each of these does."""
+    found: dict[str, ColumnSample] = {}
+    if constants and sum(map(len, sampled)) > SAMPLE_ROWS:
+        for batch in log.batches(dict.fromkeys(constants)):
+            for name in constants.keys() - found.keys():
+                profile = ColumnSample(name, _joined(name, [constants[name][:1], batch.table[name]]))
+                if not profile.constant:
+                    found[name] = profile
+            if len(found) == len(constants):
+                break
+    return found

@@ -1,0 +1,151 @@
+"""How often each value was shown and clicked, by fifth. Memory follows the vocabulary, not the rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy import uint64
+
+from clickrate.encoding.lookup import COLUMN, KIND, prefetched_keys, slot_key
+from clickrate.encoding.vocabulary import empty_vocabulary, find, insert
+from clickrate.field_kinds import LIST_SLOT
+from clickrate.kernels.compiling import Array, Word, as_int, inlined, kernel, prefetch, prefetch_run
+from clickrate.values.cells import MISSING, Cells
+from clickrate.version_files import COUNTS
+
+FIFTHS = 5
+_ROWS_AT_ONCE = 2048
+_BLOCK_ROWS = 128  # their cells stay in the cache while each field goes through them
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    """What a version keeps of its counts, so that training can continue from it. One entry a value."""
+
+    keys: Array
+    slots: Array
+    counts: Array  # (values, 2) float32: shown, clicked
+    totals: Array  # (2,) the same, of all rows
+
+    def decayed(self, factor: float, expire_below: float) -> "ValueCounts":
+        counts = self.counts * np.float32(factor)
+        alive = counts[:, 0] >= expire_below
+        return ValueCounts(self.keys[alive], self.slots[alive], counts[alive], self.totals * factor)
+
+    def save(self, folder: Path) -> None:
+        np.savez(folder / COUNTS, **vars(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "ValueCounts":
+        with np.load(folder / COUNTS) as arrays:
+            return cls(**arrays)
+
+
+class Counter:
+    """Values are numbered as they appear, so the frequent ones lie together, and are found at the first probe."""
+
+    def __init__(self, slots: Array, earlier: ValueCounts | None = None) -> None:
+        self.slots = slots
+        self._earlier = earlier or ValueCounts(
+            np.empty(0, uint64), np.empty(0, np.int32), np.empty((0, 2), np.float32), np.zeros(2)
+        )
+        self._totals, self._size = self._earlier.totals.copy(), len(self._earlier.keys)
+        self._keys, self._value_slots = self._earlier.keys, self._earlier.slots
+        self.counts = np.zeros((self._size, FIFTHS, 2), np.uint32)  # by value: shown, clicked
+        self._table = empty_vocabulary(1)  # the payload is the value's number
+
+    def add(self, cells: Cells, rows: Array, labels: Array, fifths: Array) -> None:
+        """Count these rows of the cells, which have these labels and fifths."""
+        self._totals += len(labels), labels.sum()
+        list_columns, scratch = self.slots[self.slots[:, KIND] == LIST_SLOT, COLUMN], np.empty(2 * _BLOCK_ROWS, uint64)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            offsets = cells.words[rows[part, None], list_columns]
+            self._reserve(len(offsets) * len(self.slots) + int(cells.heap[offsets[offsets != MISSING]].sum()))
+            self._size = _count(
+                *cells, rows[part], labels[part], fifths[part], self.slots, scratch,
+                self._table, self._size, self._keys, self._value_slots, self.counts,
+            )  # fmt: skip
+
+    def history(self) -> ValueCounts:
+        """Of every value, over all fifths, with the earlier counts."""
+        counts = np.zeros((self._size, 2), np.float32)
+        counts[: len(self._earlier.keys)] = self._earlier.counts
+        _add_fifths(self.counts, counts)
+        return ValueCounts(self._keys[: self._size], self._value_slots[: self._size], counts, self._totals.copy())
+
+    def _reserve(self, more: int) -> None:
+        if self._size + more <= len(self._keys):
+            return
+        room = 2 * (self._size + more)
+        self._keys, self._value_slots, self.counts = (
+            _extended(array[: self._size], room) for array in (self._keys, self._value_slots, self.counts)
+        )
+        self._table = empty_vocabulary(3 * room // 2)
+        self._table[insert(self._table, self._keys[: self._size]), 1] = np.arange(self._size)
+
+
+def _extended(array: Array, length: int) -> Array:
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)  # pages cost nothing until they are written
+    longer[: len(array)] = array
+    return longer
+
+
+@kernel
+def _add_fifths(by_fifth: Array, counts: Array) -> None:
+    for value in range(len(counts)):
+        for fifth in range(FIFTHS):
+            counts[value, 0] += by_fifth[value, fifth, 0]
+            counts[value, 1] += by_fifth[value, fifth, 1]
+
+
+@inlined
+def _number(key: Word, slot: int, table: Array, size: int, keys: Array, value_slots: Array) -> tuple[Word, int]:
+    """(the key's number, how many values there are now)"""
+    place = uint64(find(table, key))
+    if table[place, 0] != 0:
+        return table[place, 1], size
+    table[place, 0], table[place, 1], keys[size], value_slots[size] = key, size, key, slot
+    return uint64(size), size + 1
+
+
+@inlined
+def _add(counts: Array, value: Word, label: int, fifth: int) -> None:
+    counts[value, fifth, 0] += 1
+    counts[value, fifth, 1] += label
+
+
+@kernel
+def _count(
+    words: Array, heap: Array, rows: Array, labels: Array, fifths: Array, slots: Array, scratch: Array,
+    table: Array, size: int, keys: Array, value_slots: Array, counts: Array,
+) -> int:  # fmt: skip
+    """Three passes over a field's block, each of which announces what the next will read. Gives the new size."""
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = rows[start : start + _BLOCK_ROWS]
+        block_labels, block_fifths, cells = labels[start:], fifths[start:], scratch[_BLOCK_ROWS:][: len(block)]
+        for slot in range(len(slots)):
+            column = uint64(slots[slot, COLUMN])
+            for ahead in range(start + _BLOCK_ROWS + slot, min(start + 2 * _BLOCK_ROWS, len(rows)), len(slots)):
+                prefetch_run(words, rows[ahead] * words.shape[1], words.shape[1])
+            if slots[slot, KIND] == LIST_SLOT:
+                for index in range(len(block)):
+                    cell = words[block[index], column]
+                    for member in range(0 if cell == MISSING else as_int(heap[cell])):
+                        key = slot_key(heap[as_int(cell) + 1 + 2 * member], slot, slots)
+                        if key != 0:
+                            value, size = _number(key, slot, table, size, keys, value_slots)
+                            _add(counts, value, block_labels[index], block_fifths[index])
+                continue
+            for index in range(len(block)):
+                cells[index] = words[uint64(block[index]), column]
+            prefetched_keys(cells, slot, slots, table, scratch)
+            for index in range(len(block)):
+                if scratch[index] != 0:
+                    value, size = _number(scratch[index], slot, table, size, keys, value_slots)
+                    prefetch(counts, 2 * (FIFTHS * as_int(value) + block_fifths[index]))
+                    scratch[index] = value + uint64(1)
+            for index in range(len(block)):
+                if scratch[index] != 0:
+                    _add(counts, scratch[index] - uint64(1), block_labels[index], block_fifths[index])
+    return size

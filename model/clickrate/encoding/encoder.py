@@ -1,0 +1,90 @@
+"""The fitted encoder: cells in, the network's inputs out."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from clickrate.encoding.lookup import BLOCK_ROWS, KIND, look_up, look_up_lists
+from clickrate.field_kinds import LIST_SLOT
+from clickrate.kernels.compiling import Array
+from clickrate.values.cells import MISSING, Cells
+from clickrate.version_files import ENCODER, VOCABULARY, map_array
+
+_NO_FIFTHS = np.empty(0, np.uint8)
+_NO_INTEGERS, _NO_WEIGHTS = np.empty(0, np.int32), np.empty(0, np.float32)
+
+
+class Encoded(NamedTuple):
+    """B rows, F slots, M multi-valued slots, N members of their lists."""
+
+    ids: Array  # (B, F) int32 rows of the embedding table
+    values: Array  # (B, 2, F) float32: a number's standardised log or a category's frequency; a click rate
+    bags: Array  # (B, M) int32, each below B * M; rows that share a list share its bag
+    members: Array  # (N,) int32 rows of the embedding table
+    weights: Array  # (N,) float32
+    owners: Array  # (N,) int32: each member's bag
+    shared_slots: int = 0  # leading slots that are the same in every row
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return self.ids, self.values, self.bags, self.members, self.weights, self.owners
+
+    def table_rows(self) -> Array:
+        """Every row of the embedding table that these impressions read: the ids, then the members."""
+        return np.concatenate([self.ids.ravel(), self.members])
+
+    def renumbered(self, rows: Array) -> "Encoded":
+        """For another table, in which `rows` stand for `table_rows()`."""
+        return self._replace(ids=rows[: self.ids.size].reshape(self.ids.shape), members=rows[self.ids.size :])
+
+
+@dataclass(frozen=True)
+class Encoder:
+    slots: Array  # (F, 4) int64, see lookup.py
+    edges: Array  # (F, BUCKETS) float32 between the buckets of a number
+    scaling: Array  # (F, 2) float64: what to subtract from a magnitude, and what to multiply it (or a weight) by
+    vocabulary: Array  # see vocabulary.py
+
+    @cached_property
+    def list_slots(self) -> Array:
+        return np.flatnonzero(self.slots[:, KIND] == LIST_SLOT)
+
+    def new_tally(self) -> Array:
+        """(F, 3): how many values of each slot were known, unseen and missing."""
+        return np.zeros((len(self.slots), 3))
+
+    def encode(self, cells: Cells, tally: Array | None = None, fifths: Array = _NO_FIFTHS) -> Encoded:
+        """With a table by fifth, pass each row's fifth: its click rates are then those counted outside that fifth."""
+        rows, slots = len(cells.words), self.slots
+        tally = self.new_tally() if tally is None else tally
+        ids, values = np.empty((rows, len(slots)), np.int32), np.empty((rows, 2, len(slots)), np.float32)
+        scratch = np.empty((len(slots) + 1, 2, BLOCK_ROWS), np.uint64)
+        shared = look_up(
+            cells.words, slots, self.edges, self.scaling, self.vocabulary, fifths, scratch, ids, values, tally
+        )
+        if not len(self.list_slots):
+            return Encoded(ids, values, np.empty((rows, 0), np.int32), _NO_INTEGERS, _NO_WEIGHTS, _NO_INTEGERS, shared)
+
+        offsets, inverse = np.unique(cells.words[:, slots[self.list_slots, 0]], return_inverse=True)
+        bags = inverse.astype(np.int32, order="C")
+        count = int(cells.heap[offsets[offsets != MISSING]].sum())
+        members, weights, owners = np.empty(count, np.int32), np.empty(count, np.float32), np.empty(count, np.int32)
+        summaries, out = np.full((len(offsets), 3), -1.0), (ids, values, members, weights, owners)
+        look_up_lists(
+            cells.heap, offsets, bags, self.list_slots, slots, self.scaling, self.vocabulary, fifths,
+            summaries, out, tally,
+        )  # fmt: skip
+        return Encoded(ids, values, bags, members, weights, owners, shared)
+
+    def save(self, folder: Path) -> None:
+        np.savez(folder / ENCODER, slots=self.slots, edges=self.edges, scaling=self.scaling)
+        np.save(folder / VOCABULARY, self.vocabulary)
+
+    @classmethod
+    def load(cls, folder: Path, vocabulary: Array | None = None) -> "Encoder":
+        vocabulary = map_array(folder / VOCABULARY) if vocabulary is None else vocabulary
+        with np.load(folder / ENCODER) as small:
+            return cls(small["slots"], small["edges"], small["scaling"], vocabulary)

@@ -1,0 +1,51 @@
+"""The kinds of field. Other code asks this table what a field holds, and does not test the name of its kind."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Kind = Literal["numeric", "categorical", "hashed", "multi", "timestamp"]
+MAX_LIST_LENGTH = 10_000
+# What a value is read into: see values/cells.py.
+CATEGORY_CELL, NUMBER_CELL, LIST_CELL, TIME_CELL = range(4)
+# How a cell becomes an embedding: see encoding/lookup.py. Versions store these numbers.
+CATEGORY_SLOT, HASHED_SLOT, NUMBER_SLOT, MINMAX_SLOT, HOUR_SLOT, WEEKDAY_SLOT, LIST_SLOT = range(7)
+
+
+@dataclass(frozen=True)
+class FieldKind:
+    cell: int
+    slots: Mapping[str, int]  # by what their names add to the field's
+    expects: str  # for an error message; may name the field's {separator} and {number_as_time}
+    json_schema: Mapping[str, Any]
+    tensor_datatype: str = "BYTES"
+    note: str = ""  # for the printed schema; may name the same
+
+
+_SCALAR = {"type": ["string", "number", "boolean", "null"]}
+_ID = "text, a number or a boolean"
+FIELD_KINDS: Mapping[Kind, FieldKind] = {
+    "numeric": FieldKind(NUMBER_CELL, {"": NUMBER_SLOT}, "a number", {"type": ["number", "null"]}, "FP64"),
+    "categorical": FieldKind(CATEGORY_CELL, {"": CATEGORY_SLOT}, _ID, _SCALAR),
+    "hashed": FieldKind(CATEGORY_CELL, {"": HASHED_SLOT}, _ID, _SCALAR),
+    "multi": FieldKind(
+        LIST_CELL,
+        {"": LIST_SLOT},
+        f'up to {MAX_LIST_LENGTH:,} ids: a list, text joined by "{{separator}}", or an object of numeric weights',
+        {
+            "anyOf": [
+                {"type": "array", "items": _SCALAR, "maxItems": MAX_LIST_LENGTH},
+                {"type": "object", "additionalProperties": {"type": "number"}, "maxProperties": MAX_LIST_LENGTH},
+                _SCALAR,
+            ]
+        },
+        note="joined by {separator}",
+    ),
+    "timestamp": FieldKind(
+        TIME_CELL,
+        {":hour": HOUR_SLOT, ":weekday": WEEKDAY_SLOT},
+        "a timestamp (ISO 8601, or {number_as_time})",
+        {"anyOf": [{"type": "string", "format": "date-time"}, {"type": ["number", "null"]}]},
+        note="gives hour and weekday",
+    ),
+}

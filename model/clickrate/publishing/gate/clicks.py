@@ -1,0 +1,157 @@
+"""Whether a log's clicks can be trusted. Each check gives its evidence as a sentence, or None.
+
+A check has two bounds. What it measures must lie beyond the `far` one, and beyond the `ordinary` one by more than
+chance explains. So a large log is not refused for a small change, nor a small log for its noise.
+"""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.sigmoid import sigmoid
+from clickrate.training.calibration import shift_to_mean
+from clickrate.training.data.sample import LAST_TENTH, STRETCH_EDGES, LogSample
+from clickrate.versions.manifest import Manifest
+
+
+class _Bounds(NamedTuple):
+    """On clicks over expected clicks, and on its inverse."""
+
+    far: float
+    ordinary: float
+    deviations: float  # more where many parts of the log are tried
+
+
+_WHOLE = _Bounds(1.45, 1.25, 3)
+_LATEST = _Bounds(1.75, 1.25, 3.5)
+_STRETCH = _Bounds(4, 2, 4.5)
+_STALLED = _Bounds(10, 2, 3.5)
+_STRETCHES = len(STRETCH_EDGES) - 1
+_LATER_HALF = int(STRETCH_EDGES.searchsorted(0.5))
+
+
+def stalled_clicks(sample: LogSample) -> str | None:
+    """With no earlier version to ask: the latest rows have next to no clicks, unlike those before them."""
+    starts = _latest_starts(sample) if sample.seconds is not None else []
+    for rows in (*(sample.stretches >= start for start in starts), sample.held_out):
+        if rows.all() or not rows.any():
+            continue
+        rate, earlier = (np.average(sample.labels[part], weights=sample.weights[part]) for part in (rows, ~rows))
+        shown = sample.weights[rows].sum() / _weight_of_a_click(sample)
+        if rate < earlier and _beyond(rate * shown, earlier * shown, _STALLED, sample.labels[~rows].sum()):
+            where = "the validation rows" if rows is sample.held_out else _described(sample, rows)
+            return (
+                f"{where} have a click rate of {_percent(rate)}, and the others of {_percent(earlier)}, "
+                "as if their clicks had not been joined yet"
+            )
+    return None
+
+
+def unexpected_click_rate(sample: LogSample, logits: Array, live: Manifest) -> str | None:
+    """A rate is unexpected if it is far both from the live version's scores and from the rate in its own log."""
+    unit, profile = _weight_of_a_click(sample), live.training.profile
+    shown, observed, predicted = (sample.by_stretch(each) / unit for each in (1, sample.labels, sigmoid(logits)))
+    live_clicks = profile.clicks if profile else live.training.validation.clicks * 10
+
+    def far(part: slice, expected: Array, bounds: _Bounds) -> bool:
+        others = observed.sum() - observed[part].sum(), expected.sum() - expected[part].sum()
+        level = others[0] / others[1] if bounds is not _WHOLE and others[1] > 0 else 1  # a part is held to the rest
+        return _beyond(observed[part].sum(), level * expected[part].sum(), bounds, live_clicks)
+
+    def unexpected(part: slice, bounds: _Bounds) -> bool:
+        if bounds is _STALLED and observed[part].sum() > predicted[part].sum():
+            return False
+        as_before = profile and not far(part, shown * profile.click_rates, bounds._replace(deviations=0))
+        return far(part, predicted, bounds) and not as_before
+
+    found = [part for part, bounds in _parts(sample) if unexpected(part, bounds)]
+    if not found:
+        return None
+    part = max(found, key=lambda part: abs(observed[part].sum() - predicted[part].sum()) / predicted[part].sum() ** 0.5)
+    rows = (sample.stretches >= part.start) & (sample.stretches < part.stop)
+    rate, expected = (each[part].sum() / shown[part].sum() for each in (observed, predicted))
+    return (
+        f"{_described(sample, rows)} have a click rate of {_percent(rate)}, where {live.version} predicts "
+        f"{_percent(expected)}, as if clicks were {'missing or late' if rate < expected else 'inflated or inverted'}"
+    )
+
+
+def misplaced_clicks(sample: LogSample, logits: Array, live: Manifest) -> str | None:
+    """A calibrated version is right about which rows get more clicks, also where it knows few of their values."""
+    parts = [(sample.stretches >= 0, 0.6), *((sample.stretches >= start, 0.4) for start in (30, LAST_TENTH))]
+    for rows, far in parts[: 1 if sample.seconds is None else None]:
+        labels, weights, scores = sample.labels[rows], sample.weights[rows], logits[rows].astype(np.float64)
+        if labels.all() or not labels.any():
+            continue
+        rate, spread = np.average(labels, weights=weights), scores - np.average(scores, weights=weights)
+        ctr = sigmoid(scores + shift_to_mean(scores, weights, rate))
+        if not (predicted := (weights * ctr) @ spread) > 1e-9 * weights.sum():
+            continue
+        found = (weights * labels) @ spread / predicted
+        variance = _weight_of_a_click(sample) * (weights * ctr * (1 - ctr)) @ spread**2
+        # The live version's own slope was set on its validation rows, and is no surer than they are.
+        doubt = np.sqrt(variance * (1 + labels.sum() / max(live.training.validation.clicks, 1))) / predicted
+        if found < far and found + 3 * doubt < 0.9:
+            high, low = (
+                [np.average(each[half], weights=weights[half]) for each in (labels, sigmoid(scores))]
+                for half in (spread > 0, spread <= 0)
+            )
+            return (
+                f"of {_described(sample, rows)}, those that {live.version} scores high ({_percent(high[1])}) are "
+                f"clicked at {_percent(high[0])}, and those that it scores low ({_percent(low[1])}) at "
+                f"{_percent(low[0])}, as if clicks or values had been joined to the wrong rows"
+            )
+    return None
+
+
+def _parts(sample: LogSample) -> Iterator[tuple[slice, _Bounds]]:
+    """Of the stretches. Without times, the order of the files may follow anything, so only a stall counts."""
+    timed = sample.seconds is not None
+    yield slice(0, _STRETCHES), _WHOLE
+    for start in _latest_starts(sample):
+        yield slice(start, _STRETCHES), _LATEST if timed else _STALLED
+    for length in (1, 2, 4, 8) if timed else ():
+        for start in range(40 - length):
+            yield slice(start, start + length), _STRETCH
+
+
+def _latest_starts(sample: LogSample) -> list[int]:
+    """The longest part first, and none too short to move the validation rows."""
+    held_out = min(sample.held_out[sample.evenly_drawn].mean(), 0.1)
+    starts = (_STRETCHES - 1, _STRETCHES - 2, 39, 38, LAST_TENTH, 32, 28, _LATER_HALF)
+    return [start for start in starts if 1 - STRETCH_EDGES[start] >= held_out / 5][::-1]
+
+
+def _beyond(observed: float, expected: float, bounds: _Bounds, clicks_behind_expectation: float) -> bool:
+    """Both are counts of clicks."""
+    if expected / bounds.far <= observed <= expected * bounds.far:
+        return False
+    bound = max(expected * bounds.ordinary if observed > expected else expected / bounds.ordinary, 1e-9)
+    deviance = 2 * (observed * np.log(max(observed, 1e-9) / bound) - (observed - bound))
+    return bool(deviance >= bounds.deviations**2 * (1 + bound / max(clicks_behind_expectation, 1)))
+
+
+def _weight_of_a_click(sample: LogSample) -> float:
+    """Dividing by it turns a sum of weighted clicks into a count that is as noisy."""
+    weights = sample.weights[sample.labels == 1]
+    return float(weights @ weights / weights.sum()) if len(weights) else 1.0
+
+
+def _described(sample: LogSample, rows: Array) -> str:
+    if rows.all():
+        return "the log's rows"
+    first, last = sample.stretches[rows].min(), sample.stretches[rows].max()
+    share = _percent(STRETCH_EDGES[last + 1] - STRETCH_EDGES[first])
+    part = f"the last {share} of the rows" if last == sample.stretches.max() else f"{share} of the rows"
+    seconds = np.empty(0) if sample.seconds is None else sample.seconds[rows]
+    if not len(seconds := seconds[(seconds > 1e8) & (seconds < 1e10)]):  # else they are no dates
+        return part
+    start, end = (f"{datetime.fromtimestamp(each, UTC):%Y-%m-%d %H:%M}" for each in (seconds.min(), seconds.max()))
+    return f"{part} ({start} to {end} UTC)"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"

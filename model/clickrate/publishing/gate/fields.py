@@ -1,0 +1,202 @@
+"""Whether a log's fields still hold what they held in the live version's log. New values are no fault."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from clickrate.encoding.counting import ValueCounts
+from clickrate.encoding.lookup import BUCKETS, slot_keys
+from clickrate.kernels.compiling import Array
+from clickrate.schema import Field
+from clickrate.scoring.scorer import Scorer
+from clickrate.training.data.sample import magnitudes, single_values
+from clickrate.training.trained_model import TrainedModel
+from clickrate.values.cells import MISSING, MISSING_WORDS
+from clickrate.versions.manifest import FieldProfile, LogProfile
+
+_PLACEHOLDER_NUMBERS = ("0", "-1", "-999")
+_PLACEHOLDER_WORDS = ("unknown", "undefined", "(not set)", "missing", "default", *MISSING_WORDS)
+_MORE_MISSING = 0.3
+_OTHER_SCALE = 3
+_ENOUGH_ROWS = 30
+
+
+@dataclass(frozen=True)
+class _Column:
+    """A field's values in the rows that are being checked."""
+
+    field: Field
+    values: Array  # cells
+    profile: FieldProfile
+
+    @cached_property
+    def shares(self) -> tuple[Array, Array]:
+        """(the distinct values that are present, the share of those rows that each has)"""
+        values, counts = np.unique(self.values[self.values != MISSING], return_counts=True)
+        return values, counts / max(counts.sum(), 1)
+
+    @cached_property
+    def collision(self) -> float:
+        """The chance that two rows have the same value."""
+        rows = (self.values != MISSING).sum()
+        return max(float(self.shares[1] @ self.shares[1] * rows - 1) / max(rows - 1, 1), 1 / max(rows, 1) ** 2)
+
+
+class _EarlierLog:
+    """What a version remembers of its log."""
+
+    def __init__(self, live: Scorer) -> None:
+        self.live, self.profile, history = live, live.manifest.training.profile, ValueCounts.load(live.folder)
+        order, shown = np.argsort(history.keys), history.counts[:, 0].astype(np.float64)
+        self._keys, self._shown = np.append(history.keys[order], np.uint64(0)), np.append(shown[order], 0)
+        self.rows, slots = float(history.totals[0]), len(live.encoder.slots)
+        self._totals = np.maximum(np.bincount(history.slots, shown, slots), 1e-9)
+        self._collisions = np.bincount(history.slots, shown * (shown - 1).clip(0), slots) / self._totals**2
+
+    def profiles(self, field: Field) -> list[FieldProfile]:
+        """In all its rows, and in its latest."""
+        if self.profile:
+            return [each[field.name] for each in (self.profile.fields, self.profile.latest_fields) if each]
+        edges = self.live.encoder.edges[self._slot(field)].astype(np.float64)
+        untied = np.isfinite(edges).sum() >= BUCKETS - 3  # only then are they a fair sample of the values
+        missing = self.live.manifest.training.missing_rates[field.slots[0]]
+        return [FieldProfile(missing=missing, magnitudes=magnitudes(edges) if untied else [])]
+
+    def shown(self, field: Field, values: Array) -> Array:
+        keys = np.empty(len(values), np.uint64)
+        slot_keys(np.ascontiguousarray(values), self._slot(field), self.live.encoder.slots, keys)
+        places = self._keys[:-1].searchsorted(keys)
+        return np.where(self._keys[places] == keys, self._shown[places], 0)
+
+    def collision(self, field: Field) -> float:
+        """Of a number, only whole values can collide."""
+        counted = min(self._totals[self._slot(field)] / self.rows, 1) if field.holds_number else 1
+        return max(float(self._collisions[self._slot(field)] * counted**2), 1e-9)
+
+    def likeness(self, field: Field, column: _Column) -> float:
+        """From 0 to about 1: how much a column's values, by their shares, resemble those that `field` had."""
+        if field.holds_number or column.field.holds_number:
+            before, now = self.profiles(field)[0].magnitudes, column.profile.magnitudes
+            if not (before and now):
+                return 0
+            below = [np.searchsorted(each, [*before, *now], "right") for each in (before, now)]
+            return 1 - 2 * float(abs(below[0] - below[1]).max()) / len(before)
+        values, shares = column.shares
+        meeting = shares @ self.shown(field, values) / self._totals[self._slot(field)]
+        return float(meeting / np.sqrt(self.collision(field) * column.collision))
+
+    def placeholders(self, field: Field) -> dict[int, str]:
+        """By cell, the words for "no value" that were rare in this field."""
+        if field.holds_time:
+            return {0: "0"}
+        usual = _PLACEHOLDER_NUMBERS if field.holds_number else (*_PLACEHOLDER_NUMBERS, *_PLACEHOLDER_WORDS)
+        words = [spelled for word in usual for spelled in (word, word.upper(), word.title())]
+        cells = self.live.read([{field.name: word} for word in words])
+        values = single_values(field, cells.words[:, self.live.schema.names.index(field.name)], cells.heap)
+        rare = (self.shown(field, values) < 0.02 * self.rows) & (values != MISSING)
+        return {int(value): word for value, word, is_rare in zip(values, words, rare, strict=True) if is_rare}
+
+    def _slot(self, field: Field) -> int:
+        return self.live.schema.slots.index(field.slots[0])
+
+
+def field_faults(trained: TrainedModel, live: Scorer) -> Iterator[str]:
+    """The schemas have the same fields."""
+    earlier, sample, profile = _EarlierLog(live), trained.sample, trained.record.profile
+    assert profile
+    for latest, profiles in enumerate([profile.fields, profile.latest_fields]):
+        cells = sample.cells.take(sample.field_rows(bool(latest)))
+        if not profiles or len(cells.words) < _ENOUGH_ROWS:
+            continue
+        columns = [
+            _Column(field, single_values(field, cells.words[:, at], cells.heap), profiles[field.name])
+            for at, field in enumerate(trained.schema.fields)
+        ]
+        # Part of a day, or of a week, may have just one value of a field that follows the calendar.
+        fewest_values = 100 if latest or trained.record.continues else 5
+        faults = [
+            fault
+            for column in columns
+            if (
+                fault := _moved(column, columns, earlier)
+                or _gone_missing(column, earlier)
+                or _rescaled(column, earlier)
+                or _collapsed(column, earlier, fewest_values)
+            )
+        ]
+        yield from (f"in the last tenth of the rows, {fault}" if latest else fault for fault in faults)
+        if faults:
+            return
+
+
+def new_leaks(profile: LogProfile, live: Scorer) -> Iterator[str]:
+    training = live.manifest.training
+    earlier_clicks = training.profile.clicks if training.profile else training.validation.clicks
+    chance = 1.5 * np.sqrt(1 / max(profile.clicks, 1) + 1 / max(earlier_clicks, 1))
+    for name, now in profile.entropy_left.items():
+        # Without a profile: no one field can have told more than the whole model did.
+        before = training.profile.entropy_left[name] if training.profile else 2 - 2 * (training.validation.auc or 1)
+        if now < before - 0.15 - chance:
+            yield (
+                f"{name} has become a leak: it alone now explains {1 - now:.0%} of which rows are clicked, "
+                f"and {'' if training.profile else 'at most '}{1 - before:.0%} before"
+            )
+
+
+def _gone_missing(column: _Column, earlier: _EarlierLog) -> str | None:
+    rows, before = len(column.values), max(each.missing for each in earlier.profiles(column.field))
+    missing, how = column.profile.missing, "missing"
+    values, shares = column.shares
+    top = shares.max(initial=0) * (1 - missing)
+    if top > _MORE_MISSING / 2 and (word := earlier.placeholders(column.field).get(int(values[shares.argmax()]))):
+        missing, how = missing + top, f'missing or "{word}"'
+    chance = 3 * np.sqrt(max(missing * (1 - missing), 0) / rows)
+    vanished = 1 - missing < (1 - before) / 20 and (1 - before) * rows >= _ENOUGH_ROWS
+    if missing - chance > before + _MORE_MISSING or vanished:
+        return f"{column.field.name} is {how} in {missing:.0%} of the rows, and was in {before:.0%}"
+    return None
+
+
+def _rescaled(column: _Column, earlier: _EarlierLog) -> str | None:
+    now, befores = column.profile.magnitudes, [each.magnitudes for each in earlier.profiles(column.field)]
+    befores = list(filter(None, befores))
+    if now and befores and all(_other_scale(np.array(now), np.array(before)) for before in befores):
+        return (
+            f"{column.field.name} has changed scale: most values lie between {now[0]:g} and {now[-1]:g}, "
+            f"and lay between {befores[0][0]:g} and {befores[0][-1]:g}"
+        )
+    return None
+
+
+def _other_scale(now: Array, before: Array) -> bool:
+    """Size and spread must both change: ids and counters grow, but their spread stays."""
+    if (now.max() < 0 < before.min()) or (before.max() < 0 < now.min()):
+        return True
+    sizes = [np.median(abs(each)) for each in (now, before)]
+    spreads = [np.ptp(each) for each in (now, before)] if np.ptp(now) and np.ptp(before) else sizes
+    grown = [ours / max(theirs, 1e-38) for ours, theirs in (sizes, spreads)]
+    return bool(min(grown) > _OTHER_SCALE or max(grown) < 1 / _OTHER_SCALE)
+
+
+def _collapsed(column: _Column, earlier: _EarlierLog, fewest_values: int) -> str | None:
+    shares = column.shares[1]
+    if column.field.holds_time or len(column.values) * (1 - column.profile.missing) < _ENOUGH_ROWS:
+        return None
+    if shares.max() > 0.9 and earlier.collision(column.field) * fewest_values < 1:
+        return f"{column.field.name} holds one value in {shares.max():.0%} of the rows, and held many before"
+    return None
+
+
+def _moved(column: _Column, columns: list[_Column], earlier: _EarlierLog) -> str | None:
+    """It resembles what another field held, and not itself. Flags resemble each other, so there both must change."""
+    if column.field.holds_time or column.collision > 0.6 or earlier.likeness(column.field, column) > 0.5:
+        return None
+    for other in columns:
+        if other is column or other.field.holds_time or earlier.likeness(other.field, column) < 0.75:
+            continue
+        many_ids = not other.field.holds_number and earlier.collision(other.field) < 0.1
+        if many_ids or earlier.likeness(other.field, other) <= 0.5:
+            return f"{column.field.name} holds the values that {other.field.name} held, as if columns had moved"
+    return None

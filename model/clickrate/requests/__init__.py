@@ -1,0 +1,1 @@
+"""From a JSON request to cells, within limits."""

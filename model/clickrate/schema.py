@@ -1,0 +1,107 @@
+"""What a model reads from a log: its label, its fields and their kinds."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from clickrate.field_kinds import CATEGORY_CELL, FIELD_KINDS, LIST_CELL, NUMBER_CELL, TIME_CELL, FieldKind, Kind
+
+TimeFormat = Literal["epoch", "yymmddhh", "yyyymmdd", "elapsed"]
+_NUMBERS_AS_TIME = {"yymmddhh": "YYMMDDHH", "yyyymmdd": "YYYYMMDD[HH[MM[SS]]]"}
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    kind: Kind
+    context: bool = False
+    separator: str = "|"  # multi: between the members of a text value
+    time_format: TimeFormat = "epoch"  # timestamp: what a bare number means
+    missing: tuple[str, ...] = ()  # numeric, timestamp: words that mean missing, beyond the usual ones
+    min_count: int | None = None  # these three override the option of the same name
+    max_values: int | None = None
+    hash_buckets: int | None = None
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """The names of the embeddings that this field gives the network."""
+        return tuple(self.name + suffix for suffix in self.traits.slots)
+
+    @property
+    def traits(self) -> FieldKind:
+        return FIELD_KINDS[self.kind]
+
+    @property
+    def holds_id(self) -> bool:
+        return self.traits.cell == CATEGORY_CELL
+
+    @property
+    def holds_number(self) -> bool:
+        return self.traits.cell == NUMBER_CELL
+
+    @property
+    def holds_list(self) -> bool:
+        return self.traits.cell == LIST_CELL
+
+    @property
+    def holds_time(self) -> bool:
+        return self.traits.cell == TIME_CELL
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its cells are floats."""
+        return self.holds_number or self.holds_time
+
+    @property
+    def expectation(self) -> str:
+        return self.filled_in(self.traits.expects)
+
+    def filled_in(self, template: str) -> str:
+        as_time = _NUMBERS_AS_TIME.get(self.time_format, "epoch seconds or milliseconds")
+        return template.format(separator=self.separator, number_as_time=as_time)
+
+
+@dataclass(frozen=True)
+class Schema:
+    label: str
+    fields: tuple[Field, ...]  # context fields first: the fold splits the network there
+    columns: tuple[str, ...] = ()  # of the training log in its order, to name those of a headerless file
+    skipped: dict[str, str] = field(default_factory=dict)  # column -> why
+    weight: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
+
+    @property
+    def unused(self) -> list[str]:
+        """Columns that a request may carry, though no score depends on them."""
+        return [self.label, *([self.weight] if self.weight else []), *self.skipped]
+
+    @property
+    def slots(self) -> list[str]:
+        return [slot for field in self.fields for slot in field.slots]
+
+    @property
+    def context_fields(self) -> int:
+        return sum(field.context for field in self.fields)
+
+    @property
+    def context_slots(self) -> int:
+        return sum(len(field.slots) for field in self.fields if field.context)
+
+    def changes_from(self, earlier: "Schema") -> str:
+        """How the same request would be read differently, in words; empty if it would not."""
+        now, before = ({each.name: each for each in schema.fields} for schema in (self, earlier))
+        changes = [f"{name} is new" for name in now if name not in before]
+        changes += [f"{name} is gone" for name in before if name not in now]
+        for name in (name for name in now if name in before):
+            changes += [
+                f"the {key} of {name} was {getattr(before[name], key)} and is {getattr(now[name], key)}"
+                for key in ("kind", "separator", "time_format", "hash_buckets")
+                if getattr(before[name], key) != getattr(now[name], key)
+            ]
+        return ", ".join(changes)
+
+    def slots_of(self, slot_kind: int) -> list[int]:
+        kinds = [kind for field in self.fields for kind in field.traits.slots.values()]
+        return [slot for slot, kind in enumerate(kinds) if kind == slot_kind]

@@ -1,0 +1,1 @@
+"""The rows of a training run: parsed once, split, sampled and batched."""

@@ -1,0 +1,102 @@
+"""Rows that are present twice, or that the version being continued has learned from. Neither may inflate a figure.
+
+Equal rows also arise by nature, wherever fields have few values. Copies differ from such twins in that their labels
+always agree.
+"""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from clickrate.errors import DataError
+from clickrate.kernels.compiling import Array
+from clickrate.training.data.learned_rows import LearnedRows, contains, hash_limit
+from clickrate.training.data.parsed_log import ParsedLog
+from clickrate.versions.manifest import Manifest
+
+log = logging.getLogger(__name__)
+_TELLING_ROWS = 50  # smaller files may be equal by chance
+_ENOUGH_PAIRS = 5
+_MOST_COPIES = 8  # a row that is more frequent than this is a common kind of row
+_COMMON_SAMPLE_ROWS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Twins:
+    share: float  # of the rows, that have the fields of another
+    repetitive: bool  # most have, by nature: a hash then names a kind of row, and not a row
+    copied: bool  # some are copies, so equal rows must stay on one side of every split
+    common: Array  # the sorted hashes that are split all the same
+
+    @classmethod
+    def of(cls, parsed: ParsedLog) -> "Twins":
+        limit = hash_limit(len(parsed.labels))
+        sampled = np.concatenate(
+            [
+                chunk.start + np.flatnonzero((parsed.hashes[chunk] <= limit) & (parsed.weights[chunk] > 0))
+                for chunk in parsed.chunks()
+            ]
+        )
+        _, group, sizes = np.unique(parsed.hashes[sampled], return_inverse=True, return_counts=True)
+        clicks, pairs = np.bincount(group, parsed.labels[sampled], len(sizes)), (sizes > 1) & (sizes <= 3)
+        pairs = pairs if pairs.sum() >= _ENOUGH_PAIRS else (sizes > 1) & (sizes <= _MOST_COPIES)
+        agreeing, differing = (pairs & (clicks == sizes)).sum(), (pairs & (clicks > 0) & (clicks < sizes)).sum()
+        share = 1 - (sizes == 1).sum() / max(len(sampled), 1)
+        repetitive = share > 0.5 and not agreeing >= max(3 * differing, _ENOUGH_PAIRS)
+        copied = not repetitive and agreeing >= max(0.002 * clicks.sum(), differing / 3, _ENOUGH_PAIRS)
+        spread = parsed.spread(_COMMON_SAMPLE_ROWS if copied else 0)
+        distinct, counts = np.unique(parsed.hashes[spread], return_counts=True)
+        return cls(float(share), bool(repetitive), bool(copied), distinct[counts > _MOST_COPIES])
+
+    def identities(self, rows: Array, parsed: ParsedLog) -> Array:
+        """What the draws of a split go by."""
+        if not self.copied:
+            return rows.astype(np.uint64)
+        hashes = parsed.hashes[rows]
+        return np.where(contains(self.common, hashes), rows.astype(np.uint64), hashes)
+
+
+def leave_out_copied_files(parsed: ParsedLog, parent: Manifest | None) -> None:
+    """Whatever their format, and the order of their rows and columns."""
+    first_names: dict[str, str] = {}
+    for part in (part for part in parsed.parts if part.rows.stop - part.rows.start >= _TELLING_ROWS):
+        if parent and part.digest in parent.training.learned_files:
+            raise already_learned(parent, part.name)
+        if part.digest not in first_names:
+            first_names[part.digest] = part.name
+        elif (
+            part.rows.start >= parsed.ends[0]
+            and part.rows.stop - part.rows.start == len(parsed.labels) - parsed.ends[0]
+        ):
+            raise DataError(
+                f"--valid: {part.name} holds the same rows as {first_names[part.digest]}, so its figures would mean "
+                "nothing; give other rows, or leave out --valid"
+            )
+        else:
+            parsed.weights[part.rows] = 0
+            log.warning("%s is left out: it holds the same rows as %s", part.name, first_names[part.digest])
+
+
+def leave_out_learned_rows(parsed: ParsedLog, twins: Twins, parent: Manifest, learned_rows: LearnedRows) -> None:
+    """Its click rates hold their labels, so learning from them again would teach it to trust those rates blindly."""
+    checked = learned = 0
+    for chunk in parsed.chunks():
+        hashes = parsed.hashes[chunk][parsed.weights[chunk] > 0]
+        checked, learned = (
+            checked + (hashes <= learned_rows.limit).sum(),
+            learned + learned_rows.has_learned(hashes).sum(),
+        )
+    share, rows = learned / max(checked, 1), len(parsed.labels)
+    by_nature = 0.002 + 1.5 * twins.share * max(learned_rows.rows / rows, 1)
+    if share <= min(by_nature, 0.98):
+        return
+    if share > 0.98 or (learned_rows.is_sample and share > by_nature + 0.02):
+        raise already_learned(parent, f"{share:.0%} of these rows")
+    for chunk in parsed.chunks():
+        parsed.weights[chunk][learned_rows.has_learned(parsed.hashes[chunk])] = 0
+    log.warning("%s rows are left out: %s has already learned from them", f"{learned:,}", parent.version)
+
+
+def already_learned(parent: Manifest, what: str) -> DataError:
+    return DataError(f"{parent.version} has already learned from {what}; --from takes only new rows")

@@ -1,0 +1,105 @@
+"""A log, parsed once into memory-mapped cells."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from clickrate.errors import DataError
+from clickrate.kernels.compiling import Array
+from clickrate.logs.log import Log, as_written, find_column, wanted_fields
+from clickrate.schema import Schema
+from clickrate.training.data.learned_rows import row_hashes
+from clickrate.training.data.scratch import ScratchArray
+from clickrate.values.arrow import read_training_table
+from clickrate.values.cells import MASKED, MISSING, Cells, Rules
+from clickrate.values.labels import LabelReader, read_weights
+
+CHUNK_ROWS = 65_536
+LIST_WORDS = 3  # of a list of one member
+
+
+@dataclass
+class Part:
+    """One file's rows."""
+
+    name: str
+    rows: slice
+    hash_sum: int = 0
+
+    def add(self, hashes: Array, labels: Array) -> None:
+        self.rows = slice(self.rows.start, self.rows.stop + len(hashes))
+        self.hash_sum += int((hashes * (1 + 2 * labels)).sum())
+
+    @property
+    def digest(self) -> str:
+        """The same for the same rows and labels, in any order and format."""
+        return f"rows-{self.rows.stop - self.rows.start}-{self.hash_sum % 2**64:016x}"
+
+
+@dataclass(frozen=True)
+class ParsedLog:
+    """The heap starts with a list for each column that holds one masked member, at 1 + LIST_WORDS * column."""
+
+    cells: Cells
+    labels: Array  # uint8
+    weights: Array  # float32; 0 leaves a row out
+    hashes: Array  # of each row's fields
+    ends: list[int]  # where each log's rows end
+    parts: list[Part]
+
+    def chunks(self, stop: int | None = None) -> Iterator[slice]:
+        stop = stop or len(self.labels)
+        return (slice(start, min(start + CHUNK_ROWS, stop)) for start in range(0, stop, CHUNK_ROWS))
+
+    def impressions(self, rows: Array, logged_negatives: float) -> Array:
+        """How many real ones each row stands for."""
+        impressions: Array = self.weights[rows] / np.where(self.labels[rows], 1, logged_negatives)
+        return impressions
+
+    def spread(self, count: int) -> Array:
+        """About `count` rows from all over the first log, less those that are left out."""
+        if self.ends[0] <= count:
+            return np.flatnonzero(self.weights[: self.ends[0]])
+        rows = np.sort(np.random.default_rng(0).integers(self.ends[0], size=count))
+        distinct: Array = rows[(np.diff(rows, prepend=-1) > 0) & (self.weights[rows] > 0)]  # np.unique is slower
+        return distinct
+
+
+def parse_logs(logs: Sequence[Log], schema: Schema, folder: Path | None, progress: Any) -> ParsedLog:
+    rules, read_labels, ends = Rules(schema.fields), LabelReader(schema.label), list[int]()
+    list_columns = [column for column, field in enumerate(schema.fields) if field.holds_list]
+    parts: list[Part] = []
+    with ExitStack() as opened:
+        words, heap, labels, weights, hashes = (
+            opened.enter_context(closing(ScratchArray(folder, *layout)))
+            for layout in ((np.uint64, len(schema.fields)), (np.uint64,), (np.uint8,), (np.float32,), (np.uint64,))
+        )
+        heap.append(np.array([0, *[1, MASKED, np.float64(1).view(np.uint64)] * len(schema.fields)], np.uint64))
+        for log in logs:
+            wanted = wanted_fields(schema) | as_written(schema.label)
+            if weighted := schema.weight and find_column(schema.weight, log.columns) and schema.weight:
+                wanted[weighted] = "numeric"
+            for batch in log.batches(wanted):
+                with batch.located():
+                    labels.append(clicked := read_labels(batch.table))
+                    weights.append(read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32))
+                    cells = read_training_table(rules, batch.table)
+                if not batch.first_row:
+                    parts.append(Part(batch.source.name, slice(words.length, words.length)))
+                hashes.append(own_hashes := row_hashes(schema, cells))
+                parts[-1].add(own_hashes, clicked)
+                for column in list_columns:
+                    offsets = cells.words[:, column]
+                    offsets[offsets != MISSING] += np.uint64(heap.length)
+                words.append(cells.words)
+                heap.append(cells.heap)
+                progress.update(len(batch))
+            if words.length == (ends or [0])[-1]:
+                raise DataError(f"{log.name} has no rows")
+            ends.append(words.length)
+        cells = Cells(words.mapped(), heap.mapped())
+        return ParsedLog(cells, labels.mapped(), weights.mapped(), hashes.mapped(), ends, parts)

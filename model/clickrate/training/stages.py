@@ -1,0 +1,190 @@
+"""The stages of learning from spooled rows: start, fit, calibrate, refit."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import torch
+
+from clickrate import metrics
+from clickrate.encoding.counting import Counter
+from clickrate.encoding.encoder import Encoded, Encoder
+from clickrate.encoding.fitting import FittedVocabulary, fit_vocabulary, frame_encoder, row_origins
+from clickrate.encoding.lookup import BUCKETS, FIRST_BUCKET_ROW, FIRST_ROW, KIND
+from clickrate.errors import TrainingError
+from clickrate.field_kinds import MINMAX_SLOT
+from clickrate.kernels.compiling import Array
+from clickrate.kernels.sigmoid import sigmoid
+from clickrate.nn.pnn import PNN, FactorizationMachine
+from clickrate.options import Options
+from clickrate.schema import Schema
+from clickrate.training.checkpoint import Checkpoint
+from clickrate.training.console import Console
+from clickrate.training.data.batches import BatchMaker, in_batches, shuffled_rows
+from clickrate.training.data.parsed_log import ParsedLog
+from clickrate.training.data.split import HELD_OUT, TRAIN, Split
+from clickrate.training.hyperparameters import Hyperparameters
+from clickrate.training.loop import Progress, fit, steps
+from clickrate.training.machine import Machine
+from clickrate.training.step import Stepper, diverged
+from clickrate.training.trained_model import ModelState
+from clickrate.training.weights import Weights, dense_state, logits_of
+
+_FRAME_ROWS, _LEVELLING_ROWS = 100_000, 50_000
+_INITIAL_SPREAD = 0.01
+_PRETRAINING, _TRAINING, _REFITTING = range(3)  # each draws its own random numbers
+
+
+class Stages:
+    def __init__(
+        self,
+        parsed: ParsedLog,
+        split: Split,
+        schema: Schema,
+        options: Options,
+        machine: Machine,
+        parent: ModelState | None,
+    ) -> None:
+        self.parsed, self.split, self.schema, self.options, self.machine = parsed, split, schema, options, machine
+        self.hyperparameters = Hyperparameters.of(options, split.training_rows, len(schema.slots), machine.processes)
+        self.labels = parsed.labels[split.held_out]
+        self.row_weights = self._true_weights(split.held_out)
+        self.base_logit = math.log(split.class_weights[1] / split.class_weights[0] * options.logged_negatives)
+        torch.manual_seed(options.seed)
+        self._pnn = PNN(schema, options)
+        self._judge = copy.deepcopy(self._pnn).to(machine.device)
+        self._parent = parent
+
+        if parent:
+            previous, history = parent.encoder, parent.history.decayed(options.decay, options.expire_below)
+        else:
+            sample = parsed.spread(_FRAME_ROWS)
+            previous, history = (
+                frame_encoder(schema, parsed.cells.take(sample[split.roles[sample] == TRAIN]), options),
+                None,
+            )
+        self._counter = Counter(previous.slots, history)
+        self.fitted = self._count(TRAIN, previous)
+
+    def fit(self, checkpoint: Checkpoint, console: Console) -> Progress:
+        if self._parent:
+            progress = Progress(self._parent.weights.rearranged(row_origins(self._parent.encoder, self.fitted)))
+            progress.best_score = self._validate(progress.best)[1]  # the new rows may have nothing to teach
+        else:
+            progress = Progress(self._fresh_weights(console))
+        stepper = Stepper(self._pnn, progress.best, self.hyperparameters, self.options, self.machine)
+        patience = self.options.patience if self.options.early_stopping else None
+        batches = self._training_batches(_TRAINING, self.hyperparameters.batch_size)
+        return fit(
+            stepper, self._steps(stepper, batches, _TRAINING), self._validate, progress, patience, checkpoint, console
+        )
+
+    def refit(self, weights: Weights, console: Console) -> Weights:
+        """One pass over the held-out rows, mixed half and half with training rows so that those are not forgotten."""
+        previous = self.fitted.encoder
+        self.fitted = self._count(HELD_OUT, previous)
+        weights = weights.rearranged(row_origins(previous, self.fitted))
+        rows = self.split.held_out[self.split.kept[self.split.held_out]]
+        if not len(rows):
+            return weights
+        half = max(self.hyperparameters.batch_size // 2, 1)
+        count = math.ceil(len(rows) / half)
+        new = np.resize(np.random.default_rng(self.options.seed).permutation(rows), (count, half))
+        old = self._training_batches(_REFITTING, max(self.hyperparameters.batch_size - half, 1))
+        hyperparameters = replace(self.hyperparameters, averaged_steps=min(self.hyperparameters.averaged_steps, count))
+        stepper = Stepper(self._pnn, weights, hyperparameters, self.options, self.machine)
+        batches = (np.concatenate(pair) for pair in zip(new, old, strict=False))
+        self._run_out(self._steps(stepper, batches, _REFITTING), "learning the held-out rows", count, console)
+        return stepper.averaged()
+
+    def training_sample(self, weights: Weights) -> metrics.Scored:
+        """Some training rows, on which the level of the scores is set."""
+        sample = self.parsed.spread(_LEVELLING_ROWS)
+        sample = sample[self.split.roles[sample] == TRAIN]
+        logits = self._logits(weights, sample, None, counted=True)
+        return metrics.Scored(logits, self.parsed.labels[sample], self._true_weights(sample))
+
+    def held_out_logits(self, weights: Weights, tally: Array | None = None, counted: bool = False) -> Array:
+        return self._logits(weights, self.split.held_out, tally, counted)
+
+    def _true_weights(self, rows: Array) -> Array:
+        return self.parsed.impressions(rows, self.options.logged_negatives)
+
+    def _logits(self, weights: Weights, rows: Array, tally: Array | None, counted: bool) -> Array:
+        """`counted`: the encoder has counted these rows, so their own fifth must be left out of the click rates."""
+
+        def encoded(rows: Array) -> Iterator[Encoded]:
+            for start in range(0, len(rows), self.hyperparameters.validated_at_once):
+                chunk = rows[start : start + self.hyperparameters.validated_at_once]
+                cells = self.parsed.cells.take(chunk)
+                yield self._batch_maker().encode(cells, chunk) if counted else self.fitted.encoder.encode(cells, tally)
+
+        self._judge.load_state_dict(weights.dense)
+        own = rows[self.machine.share(len(rows))]
+        logits = self.machine.from_all(torch.from_numpy(logits_of(self._judge, weights.table, encoded(own)))).numpy()
+        if not np.isfinite(logits).all():
+            raise diverged("some scores are not numbers")
+        return logits
+
+    def rescaled(self, weights: Weights, slope: float, shift: float) -> Weights:
+        self._judge.load_state_dict(weights.dense)
+        self._judge.rescale(slope, shift)
+        return replace(weights, dense=dense_state(self._judge))
+
+    def _count(self, role: int, previous: Encoder) -> FittedVocabulary:
+        for rows in self.split.rows_of(role, self.parsed):
+            self._counter.add(self.parsed.cells, rows, self.parsed.labels[rows], self.split.fifths[rows])
+        return fit_vocabulary(previous, self._counter, self.schema, self.options)
+
+    def _fresh_weights(self, console: Console) -> Weights:
+        shape, slots = (self.fitted.table_rows, self.options.embedding_dim), self.fitted.encoder.slots
+        table = np.random.default_rng(self.options.seed).standard_normal(shape, np.float32)
+        table *= _INITIAL_SPREAD
+        for first in slots[slots[:, KIND] == MINMAX_SLOT, FIRST_ROW]:  # serving adds these rows like any other
+            table[first : first + FIRST_BUCKET_ROW + BUCKETS] = 0
+        torch.nn.init.constant_(self._pnn.output.bias, self.base_logit)
+        weights = Weights(table, np.empty(0, np.float32), dense_state(self._pnn))
+        return self._pretrained(weights, console) if self.options.pretrain_epochs else weights
+
+    def _pretrained(self, weights: Weights, console: Console) -> Weights:
+        model = FactorizationMachine(copy.deepcopy(self._pnn.embedding))
+        torch.nn.init.constant_(model.output.bias, self.base_logit)
+        stepper = Stepper(
+            model, replace(weights, dense=dense_state(model)), self.hyperparameters, self.options, self.machine
+        )
+        count = math.ceil(self.options.pretrain_epochs * self.hyperparameters.steps_an_epoch)
+        batches = islice(self._training_batches(_PRETRAINING, self.hyperparameters.batch_size), count)
+        self._run_out(self._steps(stepper, batches, _PRETRAINING), "pre-training", count, console)
+        learned = stepper.averaged()
+        embedding = {name: tensor for name, tensor in learned.dense.items() if name.startswith("embedding.")}
+        return replace(learned, dense=weights.dense | embedding)
+
+    def _validate(self, weights: Weights) -> tuple[float, float]:
+        logits, metric = self.held_out_logits(weights), self.options.metric
+        score = loss = metrics.log_loss(logits, self.labels, self.row_weights)
+        if callable(metric):
+            score = float(metric(self.labels, sigmoid(logits)))
+            if math.isnan(score):
+                raise TrainingError("the metric gave NaN on the validation rows")
+            score = score if self.options.greater_is_better is False else -score
+        elif metric == "auc" and (auc := metrics.auc(logits, self.labels, self.row_weights)) is not None:
+            score = -auc
+        return loss, score
+
+    def _batch_maker(self) -> BatchMaker:
+        return BatchMaker(self.parsed, self.split, self.schema, self.fitted)
+
+    def _training_batches(self, stage: int, size: int) -> Iterator[Array]:
+        return in_batches(shuffled_rows(self.split, 3 * self.options.seed + stage), size)
+
+    def _steps(self, stepper: Stepper, batches: Iterator[Array], stage: int) -> Iterator[float]:
+        return steps(stepper, self._batch_maker(), batches, [self.options.seed, stage])
+
+    @staticmethod
+    def _run_out(losses: Iterator[float], task: str, count: int, console: Console) -> None:
+        with console.bar(task, "steps", count) as bar:
+            for _ in losses:
+                bar.update()

@@ -1,0 +1,108 @@
+"""One training step."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from clickrate.errors import DivergenceError
+from clickrate.nn.fast_forms import fastest_form
+from clickrate.options import Options
+from clickrate.training.data.batches import Batch
+from clickrate.training.hyperparameters import Hyperparameters
+from clickrate.training.machine import Machine
+from clickrate.training.table.kernels import KernelTable
+from clickrate.training.weights import Weights, as_tensors
+
+_OPTIMIZERS: dict[str, tuple[Any, dict[str, bool]]] = {
+    "adam": (torch.optim.Adam, {"fused": True}),
+    "rmsprop": (torch.optim.RMSprop, {}),
+    "sgd": (torch.optim.SGD, {}),
+    "adagrad": (torch.optim.Adagrad, {}),
+}
+_WARM_UP_STEPS = 10  # an adaptive optimiser's first steps are full-sized, however small the gradient
+_DIVERGED_LOSS = 1e3
+
+
+class Stepper:
+    """The dense layers train on the device, and the table in main memory, where it may be far larger."""
+
+    def __init__(
+        self, model: nn.Module, start: Weights, hyperparameters: Hyperparameters, options: Options, machine: Machine
+    ) -> None:
+        model.load_state_dict(start.dense)
+        self.model, self.machine, self.hyperparameters = model.to(machine.device), machine, hyperparameters
+        self._synchronised = machine.synchronised(fastest_form(self.model, machine.device))
+        self._averaging = 1 - 1 / hyperparameters.averaged_steps
+        self.rows = KernelTable(
+            start.table,
+            start.moments,
+            options.optimizer,
+            hyperparameters.embedding_rate,
+            hyperparameters.embedding_l2,
+            self._averaging,
+        )
+        kind, extras = _OPTIMIZERS[options.optimizer]
+        self._optimizer = kind(
+            model.parameters(), lr=hyperparameters.learning_rate, weight_decay=options.weight_decay, **extras
+        )
+        self._current = model.state_dict()
+        self._average = {name: tensor.clone() for name, tensor in self._current.items() if tensor.is_floating_point()}
+        # The model's own logit is that of real traffic; only the loss knows that negatives were down-sampled.
+        self._sampling_shift = -math.log(options.keep_negatives * options.logged_negatives)
+        self._bfloat16 = machine.has_bfloat16
+
+    def step(self, batch: Batch) -> float:
+        """Learn from this process's share of a batch, and give its loss."""
+        device, touched = self.machine.device, self.rows.read(batch.encoded.table_rows())
+        rows = torch.from_numpy(touched.weights).to(device).requires_grad_()
+        encoded = [tensor.to(device) for tensor in as_tensors(batch.encoded.renumbered(touched.places))]
+        labels, weights = (torch.from_numpy(array).to(device) for array in (batch.labels, batch.weights))
+        self.model.train()
+        with torch.autocast(device.type, torch.bfloat16, enabled=self._bfloat16):
+            logits = self._synchronised(rows, *encoded)
+        loss = nn.functional.binary_cross_entropy_with_logits(logits + self._sampling_shift, labels, weights)
+        self._optimizer.zero_grad()
+        loss.backward()
+
+        assert rows.grad is not None
+        gradients = rows.grad[: len(touched.ids)]
+        if self.machine.processes > 1:  # every process keeps the whole table, and makes the same update
+            touched = self.rows.read(self.machine.from_all(torch.from_numpy(touched.ids)).numpy())
+            shares = self.machine.from_all(gradients / self.machine.processes)
+            gradients = torch.zeros(len(touched.ids), self.rows.width)
+            gradients.index_add_(0, torch.from_numpy(touched.places), shares)
+        self.rows.step(touched.ids, gradients.cpu().numpy())
+        self._optimizer.param_groups[0]["lr"] = self.hyperparameters.learning_rate * min(
+            self.rows.steps / _WARM_UP_STEPS, 1
+        )
+        self._optimizer.step()
+        share = (1 - self._averaging) / (1 - self._averaging**self.rows.steps)
+        for name, average in self._average.items():
+            average.lerp_(self._current[name], share)
+
+        value = float(loss.detach())
+        if not value < _DIVERGED_LOSS * float(batch.weights.max()):
+            raise diverged(f"the loss was {value:.3g} at step {self.rows.steps}")
+        return value
+
+    def averaged(self) -> Weights:
+        dense = {name: tensor.cpu().clone() for name, tensor in (self._current | self._average).items()}
+        return Weights(*self.rows.averaged(), dense)
+
+    def state(self) -> dict[str, Any]:
+        dense = {"model": self._current, "average": self._average, "optimizer": self._optimizer.state_dict()}
+        return dense | {"rows": torch.from_numpy(self.rows.state), "steps": self.rows.steps}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._average = {name: tensor.to(self.machine.device) for name, tensor in state["average"].items()}
+        np.copyto(self.rows.state, state["rows"].numpy())
+        self.rows.steps = state["steps"]
+
+
+def diverged(sign: str) -> DivergenceError:
+    return DivergenceError(f"training diverged: {sign}. Nothing was published; try a lower --learning-rate")

@@ -1,0 +1,1 @@
+"""The embedding table while it is being trained."""

@@ -1,0 +1,1 @@
+"""From a raw value to a cell. Nothing here is fitted to a log."""
