@@ -6,6 +6,8 @@ from typing import Literal
 from clickrate.field_kinds import CATEGORY_CELL, FIELD_KINDS, LIST_CELL, NUMBER_CELL, TIME_CELL, FieldKind, Kind
 
 TimeFormat = Literal["epoch", "yymmddhh", "yyyymmdd", "elapsed"]
+Readings = Literal[1, 2]
+LATEST_READINGS: Readings = 2
 _NUMBERS_AS_TIME = {"yymmddhh": "YYMMDDHH", "yyyymmdd": "YYYYMMDD[HH[MM[SS]]]"}
 
 
@@ -20,6 +22,7 @@ class Field:
     min_count: int | None = None  # these three override the option of the same name
     max_values: int | None = None
     hash_buckets: int | None = None
+    table: str | None = None  # the field whose embedding table it borrows; else it owns one
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -67,6 +70,7 @@ class Schema:
     columns: tuple[str, ...] = ()  # of the training log in its order, to name those of a headerless file
     skipped: dict[str, str] = field(default_factory=dict)  # column -> why
     weight: str | None = None
+    readings: Readings = 1  # the rules by which raw values become cells. A version keeps those that it was trained with
 
     @property
     def names(self) -> list[str]:
@@ -89,6 +93,9 @@ class Schema:
     def context_slots(self) -> int:
         return sum(len(field.slots) for field in self.fields if field.context)
 
+    def table_owner(self, field: Field) -> Field:
+        return self.fields[self.names.index(field.table)] if field.table else field
+
     def changes_from(self, earlier: "Schema") -> str:
         """How the same request would be read differently, in words; empty if it would not."""
         now, before = ({each.name: each for each in schema.fields} for schema in (self, earlier))
@@ -97,7 +104,7 @@ class Schema:
         for name in (name for name in now if name in before):
             changes += [
                 f"the {key} of {name} was {getattr(before[name], key)} and is {getattr(now[name], key)}"
-                for key in ("kind", "separator", "time_format", "hash_buckets")
+                for key in ("kind", "separator", "time_format", "hash_buckets", "table")
                 if getattr(before[name], key) != getattr(now[name], key)
             ]
         return ", ".join(changes)

@@ -127,6 +127,25 @@ def test_continuing_keeps_known_embeddings_adds_new_values_and_expires_stale_one
     assert np.load(kept.folder / "counts.npz")["totals"][0] == pytest.approx(0.9 * 6000 + 2000)
 
 
+def test_continuing_keeps_each_values_row_number_and_reuses_the_rows_of_forgotten_ones(tmp_path):
+    def day(number, ads):
+        clicks = np.random.default_rng(number).random(10 * len(ads)) < 0.3
+        log = pa.table({"click": clicks, "ad_id": [f"a{ad}" for ad in ads] * 10, "day": [number + 0.5] * len(clicks)})
+        parent = tmp_path / str(number - 1) if number else None
+        options = {"decay": 0.01, "expire_below": 0.05, "numeric": "day", "min_count": 1}
+        folder = train(tmp_path / str(number), write(tmp_path / f"{number}.csv", log), continue_from=parent, **options)
+        Store(folder.folder.parent).promote(folder.version)
+        scorer = Scorer(folder.folder)
+        rows = scorer.encoder.encode(scorer.read([{"ad_id": f"a{ad}"} for ad in range(150)])).ids[:, 0]
+        return rows, len(np.load(scorer.folder / "embeddings.npy"))
+
+    (first, _), (second, size), (third, last_size) = day(0, range(60)), day(1, range(30, 90)), day(2, range(60, 120))
+
+    assert (second[:60] == first[:60]).all() and (third[30:90] == second[30:90]).all()
+    assert sorted(third[90:120]) == sorted(first[:30]) and last_size == size
+    assert set(third[:30]) == {third[149]}  # unseen
+
+
 def test_down_sampling_is_corrected_once_when_continuing(tmp_path):
     logs = [write(tmp_path / f"{seed}.csv", mixed_log(20_000, seed)) for seed in range(2)]
     train(tmp_path / "models", logs[0], keep_negatives=0.25, calibrate=False)

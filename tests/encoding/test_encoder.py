@@ -54,11 +54,11 @@ def test_counts_survive_the_tables_growth_and_add_to_earlier_ones():
     values = np.random.default_rng(0).zipf(1.1, 30_000) % 20_000
     fit = Fit(Field("x", "categorical"), values.tolist(), (values % 2).tolist())
     distinct, shown = np.unique(values, return_counts=True)
-    again = Counter(fit.fitted.encoder.slots, fit.fitted.history)
+    again = Counter(fit.fitted.encoder.slots, fit.fitted.counts)
     again.add(fit.cells(values.tolist()), np.arange(len(values)), (values % 2).astype(np.uint8), fit.fifths)
 
-    assert sorted(fit.fitted.history.counts.tolist()) == sorted(np.stack([shown, shown * (distinct % 2)], 1).tolist())
-    assert np.array_equal(again.history().counts, 2 * fit.fitted.history.counts)
+    assert sorted(fit.fitted.counts.counts.tolist()) == sorted(np.stack([shown, shown * (distinct % 2)], 1).tolist())
+    assert np.array_equal(again.value_counts().counts, 2 * fit.fitted.counts.counts)
 
 
 def test_a_hashed_field_has_no_more_rows_than_buckets():

@@ -143,7 +143,7 @@ def test_of_two_timestamps_the_impressions_own_decides_what_is_held_out():
 
 
 def test_missing_and_unseen_rows_are_taught_though_the_log_has_no_such_value():
-    learned = fitted(LOG.select(["click", "device", "slot"])).trained_.learned
+    learned = fitted(LOG.select(["click", "device", "slot"])).trained_.state
 
     rows = learned.encoder.slots[:, FIRST_ROW, None] + [MISSING_ROW, UNSEEN_ROW]
 

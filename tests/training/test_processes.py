@@ -53,7 +53,7 @@ def test_a_checkpoint_whose_values_had_other_rows_is_not_resumed(cli, log_file, 
     cli(*command)
 
     same = cli(*command)
-    monkeypatch.setattr("clickrate.encoding.fitting._by_slot", lambda slots: np.argsort(-slots, kind="stable"))
+    monkeypatch.setattr("clickrate.encoding.fitting._by_table", lambda slots: np.argsort(-slots, kind="stable"))
     reordered = cli(*command)
 
     assert "Resuming" in same.out and "Validation at" in reordered.out and "Resuming" not in reordered.out

@@ -1,11 +1,13 @@
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
 from clickrate import Scorer
-from clickrate.errors import VersionError
+from clickrate.errors import RequestError, VersionError
+from clickrate.values.cells import compacted
 from clickrate.versions.manifest import FORMAT, read_manifest
 from clickrate.versions.store import Store
 from support import ROOT, agree, clone_version
@@ -164,6 +166,17 @@ def test_a_version_whose_samples_score_differently_does_not_load(own_models):
         Scorer(folder)
 
 
+def test_readings_of_a_later_release_ask_for_an_upgrade(own_models):
+    folder = Store(own_models).live_folder()
+    manifest = read_manifest(folder)
+    manifest.fields = replace(manifest.fields, readings=99)
+    with pytest.warns(UserWarning, match="serializer"):
+        manifest.write(folder)
+
+    with pytest.raises(VersionError, match=r"fields\.readings.*upgrade"):
+        Scorer(folder)
+
+
 def test_a_later_format_asks_for_an_upgrade(own_models):
     folder = Store(own_models).live_folder()
     read_manifest(folder).model_copy(update={"format": FORMAT + 1}).write(folder)
@@ -183,7 +196,26 @@ def test_every_released_format_still_scores_and_can_be_continued(name, tmp_path,
     for backend in ("onnx", "torchscript"):
         assert agree(Scorer(models, backend).predict(expected["impressions"]), expected["ctr"])
     assert Scorer(models, precision="int8").predict(expected["impressions"]) == pytest.approx(expected["ctr"], rel=0.1)
-    assert (
-        "neither learned from"
-        in train(models, new_rows, continue_from=models, int8=False, embedding_dim=2, hidden_units=(8, 4)).reason
-    )
+    old = Scorer(models)
+
+    continued = train(models, new_rows, continue_from=models, int8=False, embedding_dim=2, hidden_units=(8, 4))
+
+    new = Scorer(continued.folder)
+    assert "neither learned from" in continued.reason
+    assert (new.manifest.format, new.schema.readings) == (FORMAT, old.schema.readings)
+    before, after = (each.encoder.encode(each.read([{"device": "phone", "ad_id": "a0"}])).ids for each in (old, new))
+    assert before.tolist() == after.tolist()
+
+
+def test_format_1_reads_every_value_as_its_release_did():
+    """cells.json was written by that release: each value's cell in each field, or null where it is refused."""
+    fixture = ROOT / "tests/fixtures/format-1"
+    scorer = Scorer(fixture / "models")
+
+    def cell(name, value):
+        with suppress(RequestError):
+            cells = compacted(scorer.schema.fields, scorer.read([{name: value}]))
+            return " ".join(f"{word:x}" for word in [cells.words[0, scorer.schema.names.index(name)], *cells.heap[1:]])
+
+    for name, value, expected in json.loads((fixture / "cells.json").read_text()):
+        assert cell(name, value) == expected, (name, value)

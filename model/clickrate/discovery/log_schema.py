@@ -14,7 +14,7 @@ from clickrate.errors import CellError, DataError, OptionError, quoted, suggesti
 from clickrate.field_kinds import FIELD_KINDS, Kind
 from clickrate.logs.log import Batch, Log, as_written, find_column
 from clickrate.options import SchemaOptions, flag
-from clickrate.schema import Field, Schema
+from clickrate.schema import LATEST_READINGS, Field, Readings, Schema
 from clickrate.values.arrow import as_text, plain
 from clickrate.values.cells import UNREADABLE
 from clickrate.values.labels import find_label
@@ -31,7 +31,9 @@ class Discovered:
     notes: dict[str, str]  # by field: what a reviewer should know
 
 
-def discover_schema(log: Log, options: SchemaOptions, inherited: Schema | None = None) -> Discovered:
+def discover_schema(
+    log: Log, options: SchemaOptions, inherited: Schema | None = None, readings: Readings = LATEST_READINGS
+) -> Discovered:
     known = inherited or Schema("", ())
     columns = [find_column(column, known.columns) or column for column in log.columns]
     named = _Named(log, columns)
@@ -97,7 +99,8 @@ def discover_schema(log: Log, options: SchemaOptions, inherited: Schema | None =
     order = {name: index for index, name in enumerate(handed_down)}  # a reordered file makes the same model
     fields.sort(key=lambda field: (not field.context, order.get(field.name, len(order))))
     skipped = {name: skipped[name] for name in columns if name in skipped}
-    return Discovered(Schema(label, tuple(fields), tuple(columns), skipped, weight), profiles, notes)
+    _refuse_unfit_tables(fields)
+    return Discovered(Schema(label, tuple(fields), tuple(columns), skipped, weight, readings), profiles, notes)
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,16 @@ def _refuse_two_roles(roles: dict[str, set[Any]]) -> None:
         for name in names - {None}:
             if taken.setdefault(name, role) != role:
                 raise OptionError(f"{quoted(name)} is named both as {taken[name]} and as {role}")
+
+
+def _refuse_unfit_tables(fields: list[Field]) -> None:
+    owners = [field.name for field in fields if not (field.table or field.is_measured)]
+    for field in fields:
+        if field.table and (field.is_measured or field.table not in owners):
+            raise OptionError(
+                f"{field.name} cannot share the embeddings of {quoted(field.table)}: both must be fields of ids, and "
+                f"that one must have its own{suggestion(field.table, owners)}"
+            )
 
 
 _FIELD = TypeAdapter(Field)

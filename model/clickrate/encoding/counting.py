@@ -1,12 +1,13 @@
 """How often each value was shown and clicked, by fifth. Memory follows the vocabulary, not the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy import uint64
 
-from clickrate.encoding.lookup import COLUMN, KIND, prefetched_keys, slot_key
+from clickrate.encoding.lookup import COLUMN, KIND, TABLE, prefetched_keys, slot_key
 from clickrate.encoding.vocabulary import empty_vocabulary, find, insert
 from clickrate.field_kinds import LIST_SLOT
 from clickrate.kernels.compiling import Array, Word, as_int, inlined, kernel, prefetch, prefetch_run
@@ -23,22 +24,36 @@ class ValueCounts:
     """What a version keeps of its counts, so that training can continue from it. One entry a value."""
 
     keys: Array
-    slots: Array
-    counts: Array  # (values, 2) float32: shown, clicked
-    totals: Array  # (2,) the same, of all rows
+    tables: Array
+    counts: Array  # (values, 2) float32: shown and clicked, in the field that owns the table
+    borrowed: Array  # float32: shown in the other fields that use it. That earns a row, but moves no click rate
+    totals: Array  # (2,) shown and clicked, of all rows
+
+    @cached_property
+    def uses(self) -> Array:
+        uses: Array = self.counts[:, 0] + self.borrowed
+        return uses
+
+    def take(self, values: Array) -> "ValueCounts":
+        return ValueCounts(
+            self.keys[values], self.tables[values], self.counts.take(values, 0), self.borrowed[values], self.totals
+        )
 
     def decayed(self, factor: float, expire_below: float) -> "ValueCounts":
-        counts = self.counts * np.float32(factor)
-        alive = counts[:, 0] >= expire_below
-        return ValueCounts(self.keys[alive], self.slots[alive], counts[alive], self.totals * factor)
+        scale = np.float32(factor)
+        older = ValueCounts(self.keys, self.tables, self.counts * scale, self.borrowed * scale, self.totals * factor)
+        return older.take(np.flatnonzero(older.uses >= expire_below))
 
     def save(self, folder: Path) -> None:
-        np.savez(folder / COUNTS, **vars(self))
+        np.savez(folder / COUNTS, **{each.name: getattr(self, each.name) for each in fields(self)})
 
     @classmethod
     def load(cls, folder: Path) -> "ValueCounts":
-        with np.load(folder / COUNTS) as arrays:
-            return cls(**arrays)
+        with np.load(folder / COUNTS) as saved:
+            arrays = dict(saved)
+        if "slots" in arrays:  # format 1
+            arrays |= {"tables": arrays.pop("slots"), "borrowed": np.zeros(len(arrays["keys"]), np.float32)}
+        return cls(**arrays)
 
 
 class Counter:
@@ -47,12 +62,17 @@ class Counter:
     def __init__(self, slots: Array, earlier: ValueCounts | None = None) -> None:
         self.slots = slots
         self._earlier = earlier or ValueCounts(
-            np.empty(0, uint64), np.empty(0, np.int32), np.empty((0, 2), np.float32), np.zeros(2)
+            np.empty(0, uint64),
+            np.empty(0, np.int32),
+            np.empty((0, 2), np.float32),
+            np.empty(0, np.float32),
+            np.zeros(2),
         )
         self._totals, self._size = self._earlier.totals.copy(), len(self._earlier.keys)
-        self._keys, self._value_slots = self._earlier.keys, self._earlier.slots
+        self._keys, self._tables = self._earlier.keys, self._earlier.tables
         self.counts = np.zeros((self._size, FIFTHS, 2), np.uint32)  # by value: shown, clicked
-        self._table = empty_vocabulary(1)  # the payload is the value's number
+        self._borrowed = self._earlier.borrowed.astype(np.float64)
+        self._numbers = empty_vocabulary(1)  # the payload is the value's number
 
     def add(self, cells: Cells, rows: Array, labels: Array, fifths: Array) -> None:
         """Count these rows of the cells, which have these labels and fifths."""
@@ -64,25 +84,26 @@ class Counter:
             self._reserve(len(offsets) * len(self.slots) + int(cells.heap[offsets[offsets != MISSING]].sum()))
             self._size = _count(
                 *cells, rows[part], labels[part], fifths[part], self.slots, scratch,
-                self._table, self._size, self._keys, self._value_slots, self.counts,
+                self._numbers, self._size, self._keys, self._tables, self.counts, self._borrowed,
             )  # fmt: skip
 
-    def history(self) -> ValueCounts:
+    def value_counts(self) -> ValueCounts:
         """Of every value, over all fifths, with the earlier counts."""
         counts = np.zeros((self._size, 2), np.float32)
         counts[: len(self._earlier.keys)] = self._earlier.counts
         _add_fifths(self.counts, counts)
-        return ValueCounts(self._keys[: self._size], self._value_slots[: self._size], counts, self._totals.copy())
+        keys, tables, borrowed = (array[: self._size] for array in (self._keys, self._tables, self._borrowed))
+        return ValueCounts(keys, tables, counts, borrowed.astype(np.float32), self._totals.copy())
 
     def _reserve(self, more: int) -> None:
         if self._size + more <= len(self._keys):
             return
         room = 2 * (self._size + more)
-        self._keys, self._value_slots, self.counts = (
-            _extended(array[: self._size], room) for array in (self._keys, self._value_slots, self.counts)
+        self._keys, self._tables, self.counts, self._borrowed = (
+            _extended(array[: self._size], room) for array in (self._keys, self._tables, self.counts, self._borrowed)
         )
-        self._table = empty_vocabulary(3 * room // 2)
-        self._table[insert(self._table, self._keys[: self._size]), 1] = np.arange(self._size)
+        self._numbers = empty_vocabulary(3 * room // 2)
+        self._numbers[insert(self._numbers, self._keys[: self._size]), 1] = np.arange(self._size)
 
 
 def _extended(array: Array, length: int) -> Array:
@@ -100,32 +121,35 @@ def _add_fifths(by_fifth: Array, counts: Array) -> None:
 
 
 @inlined
-def _number(key: Word, slot: int, table: Array, size: int, keys: Array, value_slots: Array) -> tuple[Word, int]:
+def _number(key: Word, table: int, numbers: Array, size: int, keys: Array, tables: Array) -> tuple[Word, int]:
     """(the key's number, how many values there are now)"""
-    place = uint64(find(table, key))
-    if table[place, 0] != 0:
-        return table[place, 1], size
-    table[place, 0], table[place, 1], keys[size], value_slots[size] = key, size, key, slot
+    place = uint64(find(numbers, key))
+    if numbers[place, 0] != 0:
+        return numbers[place, 1], size
+    numbers[place, 0], numbers[place, 1], keys[size], tables[size] = key, size, key, table
     return uint64(size), size + 1
 
 
 @inlined
-def _add(counts: Array, value: Word, label: int, fifth: int) -> None:
-    counts[value, fifth, 0] += 1
-    counts[value, fifth, 1] += label
+def _add(counts: Array, borrowed: Array, owns: bool, value: Word, label: int, fifth: int) -> None:
+    if owns:
+        counts[value, fifth, 0] += 1
+        counts[value, fifth, 1] += label
+    else:
+        borrowed[value] += 1
 
 
 @kernel
 def _count(
     words: Array, heap: Array, rows: Array, labels: Array, fifths: Array, slots: Array, scratch: Array,
-    table: Array, size: int, keys: Array, value_slots: Array, counts: Array,
+    numbers: Array, size: int, keys: Array, tables: Array, counts: Array, borrowed: Array,
 ) -> int:  # fmt: skip
-    """Three passes over a field's block, each of which announces what the next will read. Gives the new size."""
+    """Three passes over a field's block, each of which prefetches what the next will read. Gives the new size."""
     for start in range(0, len(rows), _BLOCK_ROWS):
         block = rows[start : start + _BLOCK_ROWS]
         block_labels, block_fifths, cells = labels[start:], fifths[start:], scratch[_BLOCK_ROWS:][: len(block)]
         for slot in range(len(slots)):
-            column = uint64(slots[slot, COLUMN])
+            column, table = uint64(slots[slot, COLUMN]), slots[slot, TABLE]
             for ahead in range(start + _BLOCK_ROWS + slot, min(start + 2 * _BLOCK_ROWS, len(rows)), len(slots)):
                 prefetch_run(words, rows[ahead] * words.shape[1], words.shape[1])
             if slots[slot, KIND] == LIST_SLOT:
@@ -134,18 +158,19 @@ def _count(
                     for member in range(0 if cell == MISSING else as_int(heap[cell])):
                         key = slot_key(heap[as_int(cell) + 1 + 2 * member], slot, slots)
                         if key != 0:
-                            value, size = _number(key, slot, table, size, keys, value_slots)
-                            _add(counts, value, block_labels[index], block_fifths[index])
+                            value, size = _number(key, table, numbers, size, keys, tables)
+                            _add(counts, borrowed, table == slot, value, block_labels[index], block_fifths[index])
                 continue
             for index in range(len(block)):
                 cells[index] = words[uint64(block[index]), column]
-            prefetched_keys(cells, slot, slots, table, scratch)
+            prefetched_keys(cells, slot, slots, numbers, scratch)
             for index in range(len(block)):
                 if scratch[index] != 0:
-                    value, size = _number(scratch[index], slot, table, size, keys, value_slots)
+                    value, size = _number(scratch[index], table, numbers, size, keys, tables)
                     prefetch(counts, 2 * (FIFTHS * as_int(value) + block_fifths[index]))
                     scratch[index] = value + uint64(1)
             for index in range(len(block)):
                 if scratch[index] != 0:
-                    _add(counts, scratch[index] - uint64(1), block_labels[index], block_fifths[index])
+                    value = scratch[index] - uint64(1)
+                    _add(counts, borrowed, table == slot, value, block_labels[index], block_fifths[index])
     return size

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickrate.encoding.lookup import BLOCK_ROWS, KIND, look_up, look_up_lists
-from clickrate.field_kinds import LIST_SLOT
+from clickrate.encoding.lookup import BLOCK_ROWS, HASH_BUCKETS, KIND, TABLE, look_up, look_up_lists
+from clickrate.field_kinds import HASHED_SLOT, LIST_SLOT
 from clickrate.kernels.compiling import Array
 from clickrate.values.cells import MISSING, Cells
 from clickrate.version_files import ENCODER, VOCABULARY, map_array
@@ -43,7 +43,7 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoder:
-    slots: Array  # (F, 4) int64, see lookup.py
+    slots: Array  # (F, 5) int64, see lookup.py
     edges: Array  # (F, BUCKETS) float32 between the buckets of a number
     scaling: Array  # (F, 2) float64: what to subtract from a magnitude, and what to multiply it (or a weight) by
     vocabulary: Array  # see vocabulary.py
@@ -57,7 +57,7 @@ class Encoder:
         return np.zeros((len(self.slots), 3))
 
     def encode(self, cells: Cells, tally: Array | None = None, fifths: Array = _NO_FIFTHS) -> Encoded:
-        """With a table by fifth, pass each row's fifth: its click rates are then those counted outside that fifth."""
+        """With a vocabulary by fifth, pass each row's fifth: its click rates are then those counted outside it."""
         rows, slots = len(cells.words), self.slots
         tally = self.new_tally() if tally is None else tally
         ids, values = np.empty((rows, len(slots)), np.int32), np.empty((rows, 2, len(slots)), np.float32)
@@ -87,4 +87,13 @@ class Encoder:
     def load(cls, folder: Path, vocabulary: Array | None = None) -> "Encoder":
         vocabulary = map_array(folder / VOCABULARY) if vocabulary is None else vocabulary
         with np.load(folder / ENCODER) as small:
-            return cls(small["slots"], small["edges"], small["scaling"], vocabulary)
+            return cls(_in_format_2(small["slots"]), small["edges"], small["scaling"], vocabulary)
+
+
+def _in_format_2(slots: Array) -> Array:
+    """In format 1 each slot owned its table, and had a number of buckets whether it was hashed or not."""
+    if slots.shape[1] > TABLE:
+        return slots
+    slots = np.column_stack([slots, np.arange(len(slots))])
+    slots[slots[:, KIND] != HASHED_SLOT, HASH_BUCKETS] = 0
+    return slots

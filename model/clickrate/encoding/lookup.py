@@ -1,8 +1,10 @@
 """The kernels that turn cells into embedding rows and values.
 
-A slot is one embedding of the network: a field, or the hour or weekday of a timestamp. Each slot owns a run of
-rows in the fused table: missing, unseen, then a row a bucket for numbers or a "has members" row for lists.
-The rows of frequent values follow those of all slots.
+A slot is one embedding of the network: a field, or the hour or weekday of a timestamp. Each slot has a run of rows
+to itself: missing, unseen, then a row a bucket for numbers or a "has members" row for lists.
+
+The rows of frequent values belong to an embedding table, which several slots may use. A table is numbered by the slot
+that owns it, and its number salts its values' keys. All these rows lie in one array.
 """
 
 import math
@@ -13,7 +15,6 @@ from numpy import float32, float64, uint64
 from clickrate.encoding.vocabulary import fitted_payload, prefetch_key, unpacked
 from clickrate.field_kinds import (
     CATEGORY_SLOT,
-    HASHED_SLOT,
     HOUR_SLOT,
     LIST_SLOT,
     MINMAX_SLOT,
@@ -24,7 +25,7 @@ from clickrate.kernels.compiling import Array, Word, as_int, inlined, kernel, pr
 from clickrate.kernels.hashing import salted
 from clickrate.values.cells import MASKED, MISSING
 
-COLUMN, KIND, FIRST_ROW, HASH_BUCKETS = range(4)  # the columns of `slots`
+COLUMN, KIND, FIRST_ROW, HASH_BUCKETS, TABLE = range(5)  # the columns of `slots`; 0 buckets is no hashing
 MISSING_ROW, UNSEEN_ROW, FIRST_BUCKET_ROW = range(3)  # after a slot's first row
 KNOWN_TALLY, UNSEEN_TALLY, MISSING_TALLY = range(3)  # the columns of `tally`
 BUCKETS = 32
@@ -38,23 +39,23 @@ _LOGS = np.array([math.log(1 + count) for count in range(1024)])  # most numbers
 
 
 @inlined
-def _key(cell: Word, slot: int, kind: int, hash_buckets: int) -> Word:
+def _key(cell: Word, table: int, kind: int, hash_buckets: int) -> Word:
     keyless = (cell == MISSING) | (cell == MASKED) | (kind == MINMAX_SLOT)
     if kind == NUMBER_SLOT:
         number = uint64(cell).view(float64)
         keyless |= number != np.floor(number)  # only a whole number may be an id
-    elif kind == HASHED_SLOT:
+    elif hash_buckets:
         cell %= uint64(hash_buckets)
     elif (kind == HOUR_SLOT or kind == WEEKDAY_SLOT) and not keyless:
         hours = as_int(uint64(cell).view(float64)) // 3600
         cell = uint64(hours % 24 if kind == HOUR_SLOT else (hours // 24 + 3) % 7)
-    return _NO_KEY if keyless else salted(cell, slot) | uint64(1)
+    return _NO_KEY if keyless else salted(cell, table) | uint64(1)
 
 
 @inlined
 def slot_key(cell: Word, slot: int, slots: Array) -> Word:
     """The vocabulary's key for a cell or list member, or 0 where it cannot have one."""
-    return _key(cell, slot, slots[slot, KIND], slots[slot, HASH_BUCKETS])
+    return _key(cell, slots[slot, TABLE], slots[slot, KIND], slots[slot, HASH_BUCKETS])
 
 
 @kernel
@@ -65,13 +66,14 @@ def slot_keys(cells: Array, slot: int, slots: Array, keys: Array) -> None:
 
 @inlined
 def prefetched_keys(cells: Array, slot: int, slots: Array, vocabulary: Array, keys: Array) -> None:
-    """Each cell's `slot_key`, soon to be sought in the table. The usual kinds get their own loops, which vectorise."""
+    """Each cell's `slot_key`, whose place is prefetched. The usual kinds get their own loops, which vectorise."""
+    table = slots[slot, TABLE]
     if slots[slot, KIND] == CATEGORY_SLOT:
         for index in range(len(cells)):
-            keys[index] = _key(cells[index], slot, CATEGORY_SLOT, 0)
+            keys[index] = _key(cells[index], table, CATEGORY_SLOT, 0)
     elif slots[slot, KIND] == NUMBER_SLOT:
         for index in range(len(cells)):
-            keys[index] = _key(cells[index], slot, NUMBER_SLOT, 0)
+            keys[index] = _key(cells[index], table, NUMBER_SLOT, 0)
     else:
         for index in range(len(cells)):
             keys[index] = slot_key(cells[index], slot, slots)
@@ -148,7 +150,7 @@ def look_up(
 ) -> int:
     """Fill ids (B, F) and values (B, 2, F), but for lists. Gives how many leading slots all rows share.
 
-    It goes slot by slot through a block of rows, so that its loops are alike for every cell, and announces each
+    It goes slot by slot through a block of rows, so that its loops are alike for every cell, and prefetches each
     slot's probes while it works on earlier ones. `scratch` is (F + 1, 2, BLOCK_ROWS): the block's cells and keys for
     each slot, and then room for one slot's results.
     """
@@ -161,16 +163,16 @@ def look_up(
     for start in range(0, rows, BLOCK_ROWS):
         block = min(BLOCK_ROWS, rows - start)
         first, ahead = (copied if start else 0), min(1 + _PROBES_AHEAD // block, count)
-        for announced in range(first, count + ahead):
-            if announced < count:
-                column = uint64(slots[announced, COLUMN])
-                cells = scratch[announced, _CELLS, : 1 if announced < copied else block]
+        for prefetched in range(first, count + ahead):
+            if prefetched < count:
+                column = uint64(slots[prefetched, COLUMN])
+                cells = scratch[prefetched, _CELLS, : 1 if prefetched < copied else block]
                 for index in range(len(cells)):
                     cells[index] = words[uint64(start + index), column]
-                prefetched_keys(cells, announced, slots, vocabulary, scratch[announced, _KEYS])
-            for later in range(start + block + announced - first, min(start + 2 * block, rows), count - first + ahead):
+                prefetched_keys(cells, prefetched, slots, vocabulary, scratch[prefetched, _KEYS])
+            for later in range(start + block + prefetched - first, min(start + 2 * block, rows), count - first + ahead):
                 _prefetch_row(later, words, ids, values)  # each turn takes its share of the next block
-            slot = announced - ahead
+            slot = prefetched - ahead
             if slot < first or slots[slot, KIND] == LIST_SLOT:
                 continue
             at, done = uint64(slot), 1 if slot < copied else block

@@ -24,7 +24,7 @@ def _home(vocabulary: Array, key: Word) -> int:
 
 @inlined
 def prefetch_key(vocabulary: Array, key: Word) -> None:
-    """Announce a `find`: a large table misses the cache on nearly every first probe."""
+    """Ahead of a `find`: a large vocabulary misses the cache on nearly every first probe."""
     prefetch(vocabulary, vocabulary.shape[1] * _home(vocabulary, key))
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from clickrate.first_layer.forward import input_width
+from clickrate.first_layer.columns import embeddings_of, input_width, item_pairs, run_weights
 from clickrate.nn.pnn import PNN
 from clickrate.schema import Schema
 from clickrate.scoring.network import inputs_with_own_weights
@@ -26,11 +26,10 @@ class General(nn.Module):
         super().__init__()
         self.pnn, self.layout, split = pnn, layout, layout.context_slots
         _, self.slots, self.width = pnn.embedding.directions.shape
-        linear = pnn.linear_weight().T.reshape(self.slots, self.width, -1).transpose(0, 1)  # (D, F, H)
-        pairs = pnn.get_parameter("products.inner.linear.weight").T if layout.pairs else linear[0, :0]  # (P, H)
-        among_context = split * (split - 1) // 2
-        self.register_buffer("context_weight", torch.cat([linear[:, :split].flatten(0, 1), pairs[:among_context]]))
-        self.register_buffer("item_weight", torch.cat([linear[:, split:].flatten(0, 1), pairs[among_context:]]))
+        linear = pnn.linear_weight()
+        pairs = pnn.get_parameter("products.inner.linear.weight") if layout.pairs else linear[:, :0]
+        for name, run in (("context_weight", range(split)), ("item_weight", range(split, self.slots))):
+            self.register_buffer(name, torch.cat(run_weights(linear, pairs, self.width, run), 1).T.contiguous())
 
     def example(self, rows: int) -> tuple[Tensor, ...]:
         return tuple(
@@ -43,7 +42,7 @@ class General(nn.Module):
         )
         first = torch.addmm(bias, items, self.item_weight)
         if len(self.pnn.products) > self.layout.pairs:
-            fields = items[:, : self.slots * self.width].reshape(-1, self.width, self.slots).transpose(1, 2)
+            fields = embeddings_of(items, self.slots, self.width).transpose(1, 2)
             first = self.pnn.add_products(first, fields, but="inner" if self.layout.pairs else "")
         return self.pnn.finish(first)
 
@@ -66,18 +65,18 @@ class Folded(nn.Module):
         self.items = items = general.slots - self.split
         linear, pairs = general.item_weight.split([self.width * items, len(general.item_weight) - self.width * items])
         self.pairs_apart = inputs_with_own_weights(items, self.width) < input_width(items, self.width, 0, True)
-        by_item = pairs.split([self.split + item for item in range(items)])
+        by_item = item_pairs(self.split, items)
         self.register_buffer("context_weight", general.context_weight)
         self.register_buffer("own_weight", linear.reshape(self.width, -1).clone())
-        self.register_buffer("cross_weight", torch.cat([weight[: self.split] for weight in by_item], 1))
-        self.register_buffer("pair_weight", torch.cat([weight[self.split :] for weight in by_item]))
+        self.register_buffer("cross_weight", torch.cat([pairs[each.with_context] for each in by_item], 1))
+        self.register_buffer("pair_weight", torch.cat([pairs[each.with_items] for each in by_item]))
 
     def example(self, rows: int) -> tuple[Tensor, ...]:
         return torch.zeros(rows, input_width(self.items, self.width, 0, True)), torch.zeros(1, len(self.context_weight))
 
     def forward(self, items: Tensor, context: Tensor) -> Tensor:
         bias = torch.addmm(self.pnn.linear.bias, context, self.context_weight)  # (1, H)
-        embeddings = context[:, : self.width * self.split].reshape(self.width, self.split)
+        embeddings = embeddings_of(context, self.split, self.width).reshape(self.width, self.split)
         weight = torch.addmm(self.own_weight, embeddings, self.cross_weight).reshape(self.width * self.items, -1)
         if self.pairs_apart:
             items, pairs = items.split([self.width * self.items, len(self.pair_weight)], 1)

@@ -2,9 +2,7 @@
 
 Gathering rows and picking pair products out of a Gram matrix is where a stock export spends half its time, so the
 served graphs start after it. This restates FieldEmbedding and InnerProduct; every export proves that they agree.
-
-For a run of n slots a row of inputs is their embeddings, transposed to (D, n), then the inner product of each
-slot with every slot before it, in the order of nn/products.py.
+columns.py gives the order of the inputs.
 """
 
 from collections.abc import Sequence
@@ -14,6 +12,7 @@ import numpy as np
 from numpy import uint64
 
 from clickrate.encoding.encoder import Encoded
+from clickrate.first_layer.columns import input_width
 from clickrate.kernels.compiling import Array, as_int, inlined, kernel, prefetch, read_only
 from clickrate.kernels.simd import (
     LANES,
@@ -34,10 +33,6 @@ _TILE = 0  # LANES vectors on their way through a transposition
 _RING = LANES * LANES  # the last 2 * LANES inputs, which wait there to fill a tile
 _FIELDS = 3 * LANES * LANES  # (slots, D) embeddings
 _AT_ONCE = 4  # products that are summed side by side, which hides the latency of each sum
-
-
-def input_width(slots: int, width: int, earlier_slots: int, pairs: bool) -> int:
-    return slots * width + pairs * (slots * earlier_slots + slots * (slots - 1) // 2)
 
 
 class Form(NamedTuple):

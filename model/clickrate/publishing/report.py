@@ -42,7 +42,7 @@ th, td { text-align: left; padding: .2rem 1.4rem .2rem 0; border-bottom: 1px sol
 def write_report(trained: TrainedModel, model: WholeModel, version: str, path: Path) -> None:
     record, evidence, slots = trained.record, trained.evidence, trained.schema.slots
     rows = np.random.default_rng(0).permutation(len(evidence.scored.labels))[: _ATTRIBUTION_CELLS // len(slots)]
-    importance, pairs = attribution(model, trained.learned.encoder.encode(evidence.cells.take(rows)))
+    importance, pairs = attribution(model, trained.state.encoder.encode(evidence.cells.take(rows)))
     top = np.argsort(-importance)[:_TOP_FIELDS]
     names = [_label(slots[slot]) for slot in top]
     with matplotlib.rc_context(_PLOT_STYLE), warnings.catch_warnings(action="ignore"):  # the browser has the glyphs

@@ -39,7 +39,7 @@ def served_modules(model: WholeModel, layout: Layout) -> dict[str, General | Fol
 
 def in_memory(trained: TrainedModel) -> Model:
     """The serving path, run by torch, with nothing exported."""
-    model, encoder = trained.model(), trained.learned.encoder
+    model, encoder = trained.model(), trained.state.encoder
     layout = choose_layout(trained.schema, model.pnn)
     embedder = Embedder(model.table.numpy(), model.pnn.embedding.vectors().numpy(), encoder.list_slots, layout.pairs)
     graphs = {name: torch_graph(module) for name, module in served_modules(model, layout).items()}
@@ -51,10 +51,10 @@ def in_memory(trained: TrainedModel) -> Model:
 
 
 def write_version(trained: TrainedModel, version: str, folder: Path) -> Manifest:
-    model, schema, encoder = trained.model(), trained.schema, trained.learned.encoder
+    model, schema, encoder = trained.model(), trained.schema, trained.state.encoder
     layout = choose_layout(schema, model.pnn)
     served = served_modules(model, layout)
-    trained.learned.save(folder)
+    trained.state.save(folder)
     np.save(folder / files.VECTORS, model.pnn.embedding.vectors().numpy())
     graphs = {name: served_graph(module) for name, module in served.items()}
     for name, graph in graphs.items():
@@ -103,7 +103,7 @@ def write_version(trained: TrainedModel, version: str, folder: Path) -> Manifest
 def _calibration_rows(trained: TrainedModel) -> Encoded:
     cells = trained.evidence.cells
     rows = np.random.default_rng(0).permutation(len(cells.words))[:_CALIBRATION_ROWS]
-    return trained.learned.encoder.encode(cells.take(rows))
+    return trained.state.encoder.encode(cells.take(rows))
 
 
 def _judge_int8(trained: TrainedModel, fp32: Model, network: Network) -> Int8:

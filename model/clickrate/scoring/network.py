@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from clickrate.encoding.encoder import Encoded
-from clickrate.first_layer.forward import Embedder, input_width
+from clickrate.first_layer.columns import input_width
+from clickrate.first_layer.forward import Embedder
 from clickrate.kernels.compiling import Array
 
 Graph = Callable[..., Array]  # (items) or (items, context) -> logits; see export/graphs.py

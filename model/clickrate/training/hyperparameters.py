@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from clickrate.errors import OptionError
 from clickrate.options import Options
-from clickrate.training.table.kernels import MAX_STEPS
+from clickrate.training.table.interface import MAX_STEPS
 
 _LEARNING_RATES = {"adam": 2e-3, "rmsprop": 1e-3, "adagrad": 1e-2, "sgd": 0.1}
 _STEPS_AN_EPOCH = 100

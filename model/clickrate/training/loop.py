@@ -24,8 +24,8 @@ Validate = Callable[[Weights], tuple[float, float]]  # (log loss, the stopping m
 def steps(stepper: Stepper, make_batch: BatchMaker, batches: Iterable[Array], seed: list[int]) -> Iterator[float]:
     """Learn from each batch of row numbers, giving its loss. All chance follows from the seed and the step."""
     machine = stepper.machine
-    for rows in islice(batches, stepper.rows.steps, None):
-        rng = np.random.default_rng([*seed, stepper.rows.steps, machine.rank])
+    for rows in islice(batches, stepper.table.steps, None):
+        rng = np.random.default_rng([*seed, stepper.table.steps, machine.rank])
         generator = (
             torch.cuda.default_generators[machine.device.index]
             if machine.device.type == "cuda"
@@ -69,11 +69,11 @@ def fit(
     if saved := checkpoint.load():
         stepper.restore(saved["learner"])
         progress = Progress.restored(saved["progress"])
-        console.say(f"Resuming from the checkpoint at step {stepper.rows.steps:,}.")
-    with console.bar("training", "steps", hyperparameters.steps, stepper.rows.steps) as bar:
-        for loss in islice(losses, hyperparameters.steps - stepper.rows.steps):
+        console.say(f"Resuming from the checkpoint at step {stepper.table.steps:,}.")
+    with console.bar("training", "steps", hyperparameters.steps, stepper.table.steps) as bar:
+        for loss in islice(losses, hyperparameters.steps - stepper.table.steps):
             bar.update()
-            step = stepper.rows.steps
+            step = stepper.table.steps
             progress.losses.append(loss)
             if step % hyperparameters.steps_between_validations == 0 or step == hyperparameters.steps:
                 weights, epoch = stepper.averaged(), step / hyperparameters.steps_an_epoch

@@ -22,7 +22,7 @@ from clickrate.kernels.sigmoid import sigmoid
 from clickrate.logs.log import Log
 from clickrate.metrics import Scored
 from clickrate.options import ARCHITECTURE, Options, flag
-from clickrate.schema import Schema
+from clickrate.schema import LATEST_READINGS, Schema
 from clickrate.terminal import aligned
 from clickrate.training.calibration import calibrate, shift_to_mean
 from clickrate.training.checkpoint import Checkpoint
@@ -40,7 +40,7 @@ from clickrate.values.cells import compacted
 from clickrate.versions.manifest import FileRecord, Training
 
 MAX_SLOTS = 300  # the product layer grows with the square of this
-_EVIDENCE_ROWS = 200_000
+_EVIDENCE_ROWS, _EVIDENCE_CELLS = 200_000, 10_000_000
 _LEAK_ROWS = 50_000
 _EXAMPLES = 16
 _MAX_DRIFT = math.log(1.25)
@@ -55,7 +55,9 @@ class Run:
         if inherited and not parent:  # a column that was constant may have come to life
             still = {name: why for name, why in inherited.skipped.items() if why not in ("constant", "empty")}
             inherited = replace(inherited, skipped=still)
-        self.discovered = discover_schema(log, options, inherited)
+        self.discovered = discover_schema(
+            log, options, inherited, parent.manifest.fields.readings if parent else LATEST_READINGS
+        )
         self.schema = self.discovered.schema
         self.checkpoint_path: Path | None = None
         if len(self.schema.slots) > MAX_SLOTS:
@@ -83,11 +85,11 @@ class Run:
         leave_out_copied_files(parsed, parent.manifest if parent else None)
         twins = Twins.of(parsed)
         if parent:
-            leave_out_learned_rows(parsed, twins, parent.manifest, parent.learned.learned_rows)
+            leave_out_learned_rows(parsed, twins, parent.manifest, parent.state.learned_rows)
         split, spread = split_rows(parsed, schema, options, twins), parsed.spread(_LEAK_ROWS)
         refuse_leaks(schema, parsed.cells.take(spread), parsed.labels[spread], options, self.inherited)
         sample = draw_sample(parsed, split, schema, options.logged_negatives)
-        stages = Stages(parsed, split, schema, options, machine, parent.learned if parent else None)
+        stages = Stages(parsed, split, schema, options, machine, parent.state if parent else None)
         console.say(
             f"Training on {split.training_rows:,} rows with {stages.fitted.table_rows:,} embeddings; "
             f"validating on {len(split.held_out):,} rows ({split.described})."
@@ -109,12 +111,14 @@ class Run:
         console.say(f"Validation at epoch {progress.best_epoch:.1f}: {figures}.")
 
         training_hashes = (parsed.hashes[rows] for rows in split.rows_of(TRAIN, parsed))
-        learned_rows = (parent.learned.learned_rows if parent else LearnedRows()).adding(
+        learned_rows = (parent.state.learned_rows if parent else LearnedRows()).adding(
             training_hashes, len(parsed.labels), twins.repetitive
         )
         hashes = parsed.hashes[split.held_out]
         distinct = np.unique(twins.identities(split.held_out, parsed), return_index=True)[1]  # a copy is no evidence
-        chosen = np.sort(np.random.default_rng(0).permutation(distinct)[:_EVIDENCE_ROWS])
+        chosen = np.sort(
+            np.random.default_rng(0).permutation(distinct)[: min(_EVIDENCE_ROWS, _EVIDENCE_CELLS // len(schema.fields))]
+        )
         cells = compacted(schema.fields, parsed.cells.take(split.held_out[chosen]))
         unseen = learned_rows.surely_unseen(hashes[chosen])
 
@@ -156,12 +160,12 @@ class Run:
             missing_rates=dict(zip(schema.slots, shares[:, MISSING_TALLY].tolist(), strict=True)),
             profile=profile_of(sample, schema),
         )
-        learned = ModelState(
-            stages.fitted.encoder, stages.fitted.history, stages.rescaled(weights, slope, shift), learned_rows
+        state = ModelState(
+            stages.fitted.encoder, stages.fitted.counts, stages.rescaled(weights, slope, shift), learned_rows
         )
         examples = example_rows(self.discovered, _EXAMPLES, options.seed)
         return TrainedModel(
-            schema, options, learned, record, evidence, sample, examples, parent.folder if parent else None
+            schema, options, state, record, evidence, sample, examples, parent.folder if parent else None
         )
 
     def forget_checkpoint(self) -> None:

@@ -12,7 +12,7 @@ import torch
 from clickrate import metrics
 from clickrate.encoding.counting import Counter
 from clickrate.encoding.encoder import Encoded, Encoder
-from clickrate.encoding.fitting import FittedVocabulary, fit_vocabulary, frame_encoder, row_origins
+from clickrate.encoding.fitting import FittedVocabulary, fit_vocabulary, frame_encoder
 from clickrate.encoding.lookup import BUCKETS, FIRST_BUCKET_ROW, FIRST_ROW, KIND
 from clickrate.errors import TrainingError
 from clickrate.field_kinds import MINMAX_SLOT
@@ -59,19 +59,19 @@ class Stages:
         self._parent = parent
 
         if parent:
-            previous, history = parent.encoder, parent.history.decayed(options.decay, options.expire_below)
+            previous, counts = parent.encoder, parent.counts.decayed(options.decay, options.expire_below)
         else:
             sample = parsed.spread(_FRAME_ROWS)
-            previous, history = (
+            previous, counts = (
                 frame_encoder(schema, parsed.cells.take(sample[split.roles[sample] == TRAIN]), options),
                 None,
             )
-        self._counter = Counter(previous.slots, history)
+        self._counter = Counter(previous.slots, counts)
         self.fitted = self._count(TRAIN, previous)
 
     def fit(self, checkpoint: Checkpoint, console: Console) -> Progress:
         if self._parent:
-            progress = Progress(self._parent.weights.rearranged(row_origins(self._parent.encoder, self.fitted)))
+            progress = Progress(self._parent.weights.for_vocabulary(self.fitted))
             progress.best_score = self._validate(progress.best)[1]  # the new rows may have nothing to teach
         else:
             progress = Progress(self._fresh_weights(console))
@@ -84,9 +84,8 @@ class Stages:
 
     def refit(self, weights: Weights, console: Console) -> Weights:
         """One pass over the held-out rows, mixed half and half with training rows so that those are not forgotten."""
-        previous = self.fitted.encoder
-        self.fitted = self._count(HELD_OUT, previous)
-        weights = weights.rearranged(row_origins(previous, self.fitted))
+        self.fitted = self._count(HELD_OUT, self.fitted.encoder)
+        weights = weights.for_vocabulary(self.fitted)
         rows = self.split.held_out[self.split.kept[self.split.held_out]]
         if not len(rows):
             return weights

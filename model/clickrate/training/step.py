@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -13,6 +12,7 @@ from clickrate.options import Options
 from clickrate.training.data.batches import Batch
 from clickrate.training.hyperparameters import Hyperparameters
 from clickrate.training.machine import Machine
+from clickrate.training.table.interface import EmbeddingTable, StepRule
 from clickrate.training.table.kernels import KernelTable
 from clickrate.training.weights import Weights, as_tensors
 
@@ -36,14 +36,10 @@ class Stepper:
         self.model, self.machine, self.hyperparameters = model.to(machine.device), machine, hyperparameters
         self._synchronised = machine.synchronised(fastest_form(self.model, machine.device))
         self._averaging = 1 - 1 / hyperparameters.averaged_steps
-        self.rows = KernelTable(
-            start.table,
-            start.moments,
-            options.optimizer,
-            hyperparameters.embedding_rate,
-            hyperparameters.embedding_l2,
-            self._averaging,
+        rule = StepRule(
+            options.optimizer, hyperparameters.embedding_rate, hyperparameters.embedding_l2, self._averaging
         )
+        self.table: EmbeddingTable = KernelTable(start.table, start.moments, rule)
         kind, extras = _OPTIMIZERS[options.optimizer]
         self._optimizer = kind(
             model.parameters(), lr=hyperparameters.learning_rate, weight_decay=options.weight_decay, **extras
@@ -56,9 +52,9 @@ class Stepper:
 
     def step(self, batch: Batch) -> float:
         """Learn from this process's share of a batch, and give its loss."""
-        device, touched = self.machine.device, self.rows.read(batch.encoded.table_rows())
-        rows = torch.from_numpy(touched.weights).to(device).requires_grad_()
-        encoded = [tensor.to(device) for tensor in as_tensors(batch.encoded.renumbered(touched.places))]
+        device, touched = self.machine.device, self.table.read(torch.from_numpy(batch.encoded.table_rows()))
+        rows = touched.weights.to(device).requires_grad_()
+        encoded = [tensor.to(device) for tensor in as_tensors(batch.encoded.renumbered(touched.places.cpu().numpy()))]
         labels, weights = (torch.from_numpy(array).to(device) for array in (batch.labels, batch.weights))
         self.model.train()
         with torch.autocast(device.type, torch.bfloat16, enabled=self._bfloat16):
@@ -70,38 +66,37 @@ class Stepper:
         assert rows.grad is not None
         gradients = rows.grad[: len(touched.ids)]
         if self.machine.processes > 1:  # every process keeps the whole table, and makes the same update
-            touched = self.rows.read(self.machine.from_all(torch.from_numpy(touched.ids)).numpy())
+            touched = self.table.read(self.machine.from_all(touched.ids))
             shares = self.machine.from_all(gradients / self.machine.processes)
-            gradients = torch.zeros(len(touched.ids), self.rows.width)
-            gradients.index_add_(0, torch.from_numpy(touched.places), shares)
-        self.rows.step(touched.ids, gradients.cpu().numpy())
+            gradients = torch.zeros(len(touched.ids), rows.shape[1]).index_add_(0, touched.places.cpu(), shares)
+        self.table.step(touched.ids, gradients)
         self._optimizer.param_groups[0]["lr"] = self.hyperparameters.learning_rate * min(
-            self.rows.steps / _WARM_UP_STEPS, 1
+            self.table.steps / _WARM_UP_STEPS, 1
         )
         self._optimizer.step()
-        share = (1 - self._averaging) / (1 - self._averaging**self.rows.steps)
+        share = (1 - self._averaging) / (1 - self._averaging**self.table.steps)
         for name, average in self._average.items():
             average.lerp_(self._current[name], share)
 
         value = float(loss.detach())
         if not value < _DIVERGED_LOSS * float(batch.weights.max()):
-            raise diverged(f"the loss was {value:.3g} at step {self.rows.steps}")
+            raise diverged(f"the loss was {value:.3g} at step {self.table.steps}")
         return value
 
     def averaged(self) -> Weights:
         dense = {name: tensor.cpu().clone() for name, tensor in (self._current | self._average).items()}
-        return Weights(*self.rows.averaged(), dense)
+        return Weights(*self.table.average(), dense)
 
     def state(self) -> dict[str, Any]:
         dense = {"model": self._current, "average": self._average, "optimizer": self._optimizer.state_dict()}
-        return dense | {"rows": torch.from_numpy(self.rows.state), "steps": self.rows.steps}
+        return dense | {"rows": self.table.state, "steps": self.table.steps}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         self._optimizer.load_state_dict(state["optimizer"])
         self._average = {name: tensor.to(self.machine.device) for name, tensor in state["average"].items()}
-        np.copyto(self.rows.state, state["rows"].numpy())
-        self.rows.steps = state["steps"]
+        self.table.state.copy_(state["rows"])
+        self.table.steps = state["steps"]
 
 
 def diverged(sign: str) -> DivergenceError:

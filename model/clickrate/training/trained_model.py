@@ -25,7 +25,7 @@ class ModelState:
     """All that training can continue from."""
 
     encoder: Encoder
-    history: ValueCounts
+    counts: ValueCounts
     weights: Weights
     learned_rows: LearnedRows
 
@@ -38,7 +38,7 @@ class ModelState:
 class Parent:
     folder: Path
     manifest: Manifest
-    learned: ModelState
+    state: ModelState
 
     @classmethod
     def load(cls, folder: Path) -> "Parent":
@@ -66,7 +66,7 @@ class Evidence:
 class TrainedModel:
     schema: Schema
     options: Options
-    learned: ModelState
+    state: ModelState
     record: Training
     evidence: Evidence
     sample: LogSample
@@ -76,5 +76,5 @@ class TrainedModel:
     def model(self) -> WholeModel:
         with torch.random.fork_rng([]):
             pnn = PNN(self.schema, self.options)
-        pnn.load_state_dict(self.learned.weights.dense)
-        return WholeModel(torch.from_numpy(self.learned.weights.table), pnn).eval().requires_grad_(False)
+        pnn.load_state_dict(self.state.weights.dense)
+        return WholeModel(torch.from_numpy(self.state.weights.table), pnn).eval().requires_grad_(False)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from clickrate.encoding.encoder import Encoded
+from clickrate.encoding.fitting import FittedVocabulary
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.simd import LANES
 from clickrate.nn.fast_forms import fastest_form
@@ -23,8 +24,14 @@ class Weights:
     moments: Array  # (rows,) of the table's gradients, or empty. They set how fast each row moves and decays.
     dense: dict[str, Tensor]
 
-    def rearranged(self, origins: Array) -> "Weights":
-        return Weights(self.table[origins], self.moments[origins], self.dense)
+    def for_vocabulary(self, fitted: FittedVocabulary) -> "Weights":
+        """The vocabulary follows the one that these were trained with."""
+        grown = []
+        for array in (self.table, self.moments):
+            grown.append(np.zeros((fitted.table_rows, *array.shape[1:]), array.dtype))
+            grown[-1][: len(array)] = array[: fitted.table_rows]
+            grown[-1][fitted.new_rows] = array[fitted.origins]
+        return Weights(grown[0], grown[1], self.dense)
 
     def save(self, folder: Path) -> None:
         np.save(folder / EMBEDDINGS, self.table)

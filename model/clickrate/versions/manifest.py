@@ -15,7 +15,7 @@ from clickrate.schema import Schema
 from clickrate.version_files import MANIFEST, checksum
 
 Role = Literal["live", "canary", "withheld"]
-FORMAT = 1
+FORMAT = 2  # what this release writes. It reads every earlier one
 AGREEMENT = 1e-4  # between the logits of two fp32 paths
 
 
@@ -155,16 +155,19 @@ def read_manifest(folder: Path) -> Manifest:
         raise _damaged(folder, f"{MANIFEST}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError):
         raise _damaged(folder, f"{MANIFEST} is not a manifest") from None
-    if found != FORMAT:
+    if found not in range(1, FORMAT + 1):
         raise VersionError(
-            f"{folder} has format {found}, and this release of clickrate reads format {FORMAT}; upgrade it"
+            f"{folder} has format {found}, and this release of clickrate reads up to {FORMAT}; upgrade it"
         )
     if content.pop("sha256", None) != _digest(content):
         raise _damaged(folder, f"{MANIFEST} does not match its checksum")
     try:
         return Manifest.model_validate(content)
-    except ValidationError as error:
-        raise _damaged(folder, f"{MANIFEST}: {error.errors()[0]['loc']} is wrong") from None
+    except ValidationError as error:  # it is whole, so a later release has added a kind of field, or readings
+        unknown = ".".join(map(str, error.errors()[0]["loc"]))
+        raise VersionError(
+            f"{folder} has a {unknown} that this release of clickrate does not know; upgrade it"
+        ) from None
 
 
 def _digest(content: dict[str, Any]) -> str:

@@ -48,12 +48,12 @@ class _EarlierLog:
     """What a version remembers of its log."""
 
     def __init__(self, live: Scorer) -> None:
-        self.live, self.profile, history = live, live.manifest.training.profile, ValueCounts.load(live.folder)
-        order, shown = np.argsort(history.keys), history.counts[:, 0].astype(np.float64)
-        self._keys, self._shown = np.append(history.keys[order], np.uint64(0)), np.append(shown[order], 0)
-        self.rows, slots = float(history.totals[0]), len(live.encoder.slots)
-        self._totals = np.maximum(np.bincount(history.slots, shown, slots), 1e-9)
-        self._collisions = np.bincount(history.slots, shown * (shown - 1).clip(0), slots) / self._totals**2
+        self.live, self.profile, counts = live, live.manifest.training.profile, ValueCounts.load(live.folder)
+        order, shown = np.argsort(counts.keys), counts.counts[:, 0].astype(np.float64)
+        self._keys, self._shown = np.append(counts.keys[order], np.uint64(0)), np.append(shown[order], 0)
+        self.rows, slots = float(counts.totals[0]), len(live.encoder.slots)
+        self._totals = np.maximum(np.bincount(counts.tables, shown, slots), 1e-9)
+        self._collisions = np.bincount(counts.tables, shown * (shown - 1).clip(0), slots) / self._totals**2
 
     def profiles(self, field: Field) -> list[FieldProfile]:
         """In all its rows, and in its latest."""
@@ -99,7 +99,7 @@ class _EarlierLog:
         return {int(value): word for value, word, is_rare in zip(values, words, rare, strict=True) if is_rare}
 
     def _slot(self, field: Field) -> int:
-        return self.live.schema.slots.index(field.slots[0])
+        return self.live.schema.slots.index(self.live.schema.table_owner(field).slots[0])
 
 
 def field_faults(trained: TrainedModel, live: Scorer) -> Iterator[str]:

@@ -89,7 +89,7 @@ def _refit_damage(evidence: Evidence) -> str | None:
 def _compare(trained: TrainedModel, live: Scorer, fits_its_log: bool) -> Verdict:
     """`fits_its_log` better than the live version does, as any model that has learned something will."""
     evidence, record = trained.evidence, trained.record
-    rows, usual_rows = trained.learned.history.totals[0], ValueCounts.load(live.folder).totals[0]
+    rows, usual_rows = trained.state.counts.totals[0], ValueCounts.load(live.folder).totals[0]
     if not record.continues and rows < _SLIVER * usual_rows:
         return Verdict(False, f"it learned from only {rows:,.0f} rows, and {live.version} from {usual_rows:,.0f}")
 

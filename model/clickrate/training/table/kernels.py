@@ -1,77 +1,56 @@
-"""The optimiser of the embedding table. A step costs as much as the rows that it touches.
-
-L2 decay and weight averaging apply to every row at every step. Between two touches both are geometric series, so
-a row catches up on them in closed form when it is next read.
-"""
-
-from typing import NamedTuple
+"""The embedding table in main memory, stepped by kernels."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from clickrate.kernels.compiling import Array, Word, as_int, inlined, kernel, prefetch_run
 from clickrate.kernels.simd import LANES, add_scaled, load_first, scaled, store_first
+from clickrate.training.table.interface import EPSILON, StepRule, Touched
 
 # A row of the state: D weights, D averaged weights, then these.
 _MOMENT, _STEP, _PLACE = range(3)
 # The settings that the kernels take.
 _RATE, _L2, _AVERAGING, _MOMENT_DECAY, _MOMENT_GAIN, _LOG_AVERAGING, _LOG_MOMENT_DECAY = range(7)
-_MOMENTS = {"adam": (0.999, 0.001), "rmsprop": (0.99, 0.01), "adagrad": (1.0, 1.0), "sgd": (1.0, 0.0)}
-_EPSILON = 1e-8
 _AHEAD = 16
-MAX_STEPS = 2**24  # the state counts them in a float32
-
-
-class Touched(NamedTuple):
-    ids: Array  # (U,) distinct
-    weights: Array  # (U + LANES, D) as they are now; the last rows are spare
-    places: Array  # for each id that was asked for, its place among these
 
 
 class KernelTable:
-    """One second moment a row, and no momentum: a row that is rarely touched has none to speak of."""
-
-    def __init__(
-        self, table: Array, moments: Array, optimizer: str, learning_rate: float, l2: float, averaging: float
-    ) -> None:
-        """`moments` are those of an earlier run, or empty."""
-        self.width = table.shape[1]
-        self.state = np.zeros((len(table), 2 * self.width + 3), np.float32)
-        self.state[:, : self.width] = table
-        self.steps = 0
-        self._warm = bool(len(moments))
+    def __init__(self, weights: Array, moments: Array, rule: StepRule) -> None:
+        self._width, self._rule, self._warm, self.steps = weights.shape[1], rule, bool(len(moments)), 0
+        self._state = np.zeros((len(weights), 2 * self._width + 3), np.float32)
+        self._state[:, : self._width] = weights
         if self._warm:
-            self.state[:, 2 * self.width + _MOMENT] = moments
-        decay, gain = _MOMENTS[optimizer]
-        self._settings = np.array(
-            [learning_rate, l2, averaging, decay, gain, np.log(averaging + 1e-300), np.log(decay)]
-        )
+            self._state[:, 2 * self._width + _MOMENT] = moments
+        self.state = torch.from_numpy(self._state)
+        logs = np.log([rule.averaging + 1e-300, rule.moment_decay])
+        self._settings = np.array([rule.rate, rule.l2, rule.averaging, rule.moment_decay, rule.moment_gain, *logs])
 
-    def read(self, ids: Array) -> Touched:
-        distinct, places = np.empty_like(ids), np.empty_like(ids)
-        distinct = distinct[: _number(self.state.view(np.int32), ids, distinct, places)]
-        weights = np.zeros((len(distinct) + LANES, self.width), np.float32)
-        _read(self.state, distinct, self.steps, self._settings, self._correction(self.steps), weights)
-        return Touched(distinct, weights, places)
+    def read(self, ids: Tensor) -> Touched:
+        wanted = ids.cpu().numpy()
+        distinct, places = np.empty_like(wanted), np.empty_like(wanted)
+        distinct = distinct[: _number(self._state.view(np.int32), wanted, distinct, places)]
+        weights = np.zeros((len(distinct) + LANES, self._width), np.float32)
+        _read(self._state, distinct, self.steps, self._settings, self._correction, weights)
+        return Touched(*map(torch.from_numpy, (distinct, weights, places)))
 
-    def step(self, ids: Array, gradients: Array) -> None:
-        """The ids are distinct, and were read since the last step."""
+    def step(self, ids: Tensor, gradients: Tensor) -> None:
         self.steps += 1
-        _step(self.state, ids, gradients, self.steps, self._settings, self._correction(self.steps))
+        _step(self._state, ids.numpy(), gradients.cpu().numpy(), self.steps, self._settings, self._correction)
 
-    def averaged(self) -> tuple[Array, Array]:
-        """(table, moments). Leaves the state as it is, so that looking never changes what is learned."""
-        table, moments = np.empty((len(self.state), self.width), np.float32), np.empty(len(self.state), np.float32)
-        _average(self.state, self.steps, self._settings, self._correction(self.steps), table, moments)
-        return table, moments
+    def average(self) -> tuple[Array, Array]:
+        weights, moments = np.empty((len(self._state), self._width), np.float32), np.empty(len(self._state), np.float32)
+        _average(self._state, self.steps, self._settings, self._correction, weights, moments)
+        return weights, moments
 
-    def _correction(self, steps: int) -> float:
-        decay = float(self._settings[_MOMENT_DECAY])
-        return 1.0 if self._warm or decay == 1 else 1 / (1 - decay ** max(steps, 1))
+    @property
+    def _correction(self) -> float:
+        return self._rule.correction(self.steps, self._warm)
 
 
 @inlined
 def _step_size(moment: float, settings: Array, correction: float) -> float:
-    size: float = settings[_RATE] / (np.sqrt(moment * correction) + _EPSILON if settings[_MOMENT_GAIN] else 1.0)
+    size: float = settings[_RATE] / (np.sqrt(moment * correction) + EPSILON if settings[_MOMENT_GAIN] else 1.0)
     return size
 
 
