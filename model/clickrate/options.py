@@ -38,6 +38,7 @@ class Dialect:
     """What a file cannot say about itself."""
 
     encoding: str = option("utf-8", "Text encoding of the files.")
+    delimiter: str | None = option(None, "The character between the cells of a row. Found if left out.", False)
     decimal: Literal[".", ","] | None = option(None, "The decimal mark, where numbers such as 1,234 leave it open.")
     quoting: bool = option(True, 'Whether " quotes a cell. Turn it off for a file in which it is ordinary text.')
     date_order: Literal["dmy", "mdy"] | None = option(None, "How to read dates such as 01/02/2024.")

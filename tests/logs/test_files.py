@@ -196,7 +196,8 @@ BROKEN = {
     + '1,"Oslo,1,1,2024-01-01,a\n'
     + text(None)
     + '1,55",1,1,2024-01-01,a\n',
-    "line 62: click: expected a label": text() + text(),
+    "line 62: the header comes again": text() + text(),
+    "line 62: click: expected a label": text() + text(None, [["maybe", *ROWS[0][1:]]]),
     "line 2: expected one JSON object a line": '{"click": 1}\n{"click": \n',
     "line 2: expected field:index:value": "1 0:1:1\n0 0:1\n",
     "is libsvm": "1 4:1 13:1\n",

@@ -80,7 +80,7 @@ def _read(scorer: Scorer, log: Log, label: str, options: EvaluationOptions) -> _
     read_labels, names = LabelReader(label), {int(MISSING): ""}
     parts: list[list[Array]] = [[], [], [], [], []]
     logits, labels, weights, groups, segments = parts
-    for batch in log.batches(wanted | wanted_fields(scorer.schema)):
+    for batch in log.batches_for(scorer.schema, wanted | wanted_fields(scorer.schema), [label, weight]):
         logits.append(scorer.logits(batch_cells(scorer.reader, batch)))
         with batch.located():
             labels.append(read_labels(batch.table))

@@ -21,7 +21,7 @@ def inspect_log(data: Sequence[str], options: SchemaOptions, config: Path | None
     discovered = discover_schema(log, options)
     schema = discovered.schema
     print(aligned(schema_rows(schema, discovered.notes)), flush=True)
-    batch = next(log.batches(wanted_fields(schema) | as_written(schema.label)))
+    batch = next(log.batches_for(schema, wanted_fields(schema) | as_written(schema.label), [schema.label]))
     with batch.located():
         labels, cells = LabelReader(schema.label)(batch.table), read_training_table(Rules(schema.fields), batch.table)
     refuse_leaks(schema, cells, labels, options, None)

@@ -1,6 +1,7 @@
 """`clickrate score`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from clickrate.scoring.scorer import Model
 
 
 def score_files(model: Model, paths: Sequence[str], out: Path, keep: Sequence[str], dialect: Dialect) -> int:
-    log = Log.open(paths, dialect, Expected.of(model.schema))
+    log = Log.open(paths, dialect, replace(Expected.of(model.schema), blank_rows=True))
     if out.exists() and any(out.samefile(path) for path in log.paths):
         raise OptionError(f"--out: {out} is one of the inputs, and would be lost")
     kept = [find_column(log.column(name, "--keep"), model.schema.names) or log.column(name, "--keep") for name in keep]
@@ -25,7 +26,7 @@ def score_files(model: Model, paths: Sequence[str], out: Path, keep: Sequence[st
 
     def tables() -> Iterator[pa.Table]:
         batch = None
-        for batch in log.batches(as_written(*kept) | wanted_fields(model.schema)):
+        for batch in log.batches_for(model.schema, as_written(*kept) | wanted_fields(model.schema)):
             scores = sigmoid(model.logits(batch_cells(model.reader, batch)))
             yield pa.table({name: batch.as_written[name] for name in kept} | {"ctr": scores})
         if batch is None:

@@ -1,19 +1,20 @@
-"""The separator and the column names of a delimited file, from its first lines.
-
-DuckDB's own sniffer takes a title row for the header without complaint.
-"""
+"""The separator and the column names of a delimited file, from its first lines."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from clickrate.errors import DataError, quoted
+from clickrate.options import Dialect
 from clickrate.schema import Schema
 from clickrate.values.labels import LABEL_NAMES, label_value
 
 CRITEO = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+HIVE_SEPARATOR = "\x01"
+_SEPARATORS = ",\t;|" + HIVE_SEPARATOR
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
 _CRITEO_ID = re.compile(r"([0-9a-f]{8})?")
 _ROWS_ABOVE_HEADER = 30
@@ -29,6 +30,7 @@ class Header:
     lines: int  # before the first row
     title_lines: int = 0
     stripped: bool = False  # whether lines lost their trailing tabs, and so their empty last cells
+    named: bool = True  # False where the names are made up, or taken from a layout
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Expected:
 
     names: Sequence[str] = ()
     layouts: Sequence[Sequence[str]] = ()
+    blank_rows: bool = False  # whether a row of nothing but separators is an impression, as it is without labels
 
     @classmethod
     def of(cls, schema: Schema) -> "Expected":
@@ -52,7 +55,10 @@ def records(lines: Iterable[str], separator: str, quoting: bool) -> Iterator[tup
     """(first line, last line, cells) of each record, blank ones included."""
     reader, first = (
         csv.reader(
-            lines, delimiter=separator, skipinitialspace=True, quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+            lines,
+            delimiter=separator,
+            skipinitialspace=separator != " ",
+            quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
         ),
         1,
     )
@@ -61,22 +67,23 @@ def records(lines: Iterable[str], separator: str, quoting: bool) -> Iterator[tup
         first = reader.line_num + 1
 
 
-def read_header(name: str, lines: list[str], expected: Expected, quoting: bool) -> Header:
-    quoting = quoting and not _has_stray_quotes(lines)
-    known = {normal(name) for name in (*expected.names, *LABEL_NAMES) if label_value(name) is None}
-
-    def evidence(separator: str) -> tuple[bool, bool, int, int]:
-        everywhere, count, width = _regularity(lines, separator, quoting)
-        top = records(lines[:_ROWS_ABOVE_HEADER], separator, quoting)
-        named = any(len(cells) == width and known & set(map(normal, cells)) for _, _, cells in top)
-        return everywhere, named, count, width
-
-    separator = max(",\t;|", key=evidence)
+def read_header(name: str, lines: list[str], expected: Expected, dialect: Dialect) -> Header:
+    quoting = dialect.quoting and not _has_stray_quotes(lines)
+    known = _known_names(tuple(expected.names))
+    separator = dialect.delimiter or _find_separator(lines, quoting, known, expected)
+    if any('\\"' in line for line in lines):  # Spark's way to write a quote inside a cell, if rows agree better so
+        doubled = [line.replace('\\"', '""') for line in lines]
+        lines = max(lines, doubled, key=lambda each: _regularity(each, separator, quoting)[:2])
     rows = [record for record in records(lines, separator, quoting) if any(record[2])]
     if not rows:
         raise DataError(f"{name} is empty")
-    width = _regularity(lines, separator, quoting)[2] or 1
     widths = [len(cells) for _, _, cells in rows]
+    width = _usual_width(widths)[2] or 1
+    if width == 1 and normal(rows[0][2][0]) not in known and 1 not in map(len, expected.layouts):
+        raise DataError(
+            f"{name} has the one column {quoted(rows[0][2][0])}; "
+            "if some character separates its cells, name it with --delimiter"
+        )
     short_rows = sum(each < max(widths) for each in widths[widths.index(max(widths)) :])
     none_end_empty = all(cells[-1] for _, _, cells in rows if 2 * sum(map(bool, cells)) > len(cells))
     stripped = separator == "\t" and none_end_empty and short_rows > 1 and widths.count(max(widths)) > 1
@@ -84,11 +91,11 @@ def read_header(name: str, lines: list[str], expected: Expected, quoting: bool) 
     padded = [cells + [""] * (width - len(cells)) * (stripped and len(cells) > width / 2) for _, _, cells in rows]
     found = _find_header(padded[:_ROWS_ABOVE_HEADER], width, known, bool(expected.layouts))
     if found is None:
-        return Header(separator, quoting, _made_up_names(padded, width, expected), 0, stripped=stripped)
+        return Header(separator, quoting, _made_up_names(padded, width, expected), 0, stripped=stripped, named=False)
     _, last_line, cells = rows[found]
     if width > 2 and not any(cells[1:]) and normal(cells[0]) not in known:  # a title, above rows that have no header
         names = _made_up_names(padded[found + 1 :], width, expected)
-        return Header(separator, quoting, names, last_line, found + 1, stripped)
+        return Header(separator, quoting, names, last_line, found + 1, stripped, named=False)
     columns = [cell or f"Unnamed: {index}" for index, cell in enumerate(cells)]
     return Header(separator, quoting, checked_names(name, columns), last_line, found, stripped)
 
@@ -100,16 +107,50 @@ def checked_names(name: str, columns: list[str]) -> list[str]:
     return columns
 
 
+@lru_cache(maxsize=4)  # the parts of a log all ask
+def _known_names(names: tuple[str, ...]) -> set[str]:
+    return {normal(name) for name in (*names, *LABEL_NAMES) if label_value(name) is None}
+
+
+def _find_separator(lines: list[str], quoting: bool, known: set[str], expected: Expected) -> str:
+    def evidence(separator: str) -> tuple[bool, bool, int, int]:
+        everywhere, count, width = _regularity(lines, separator, quoting)
+        top = records(lines[:_ROWS_ABOVE_HEADER], separator, quoting)
+        named = any(len(cells) == width and known & set(map(normal, cells)) for _, _, cells in top)
+        return everywhere, named, count, width
+
+    text, first = "".join(lines), next((line for line in lines if not line.isspace()), "")
+    present = [separator for separator in _SEPARATORS if separator in text] or [","]
+    if len(on_top := [separator for separator in present if separator in first]) == 1 and (
+        set(map(normal, first.split(on_top[0]))) <= known
+    ):
+        return on_top[0]  # the header of an earlier part
+    best = max(present, key=evidence)
+    # Spaces are in ordinary text too, so they need every row to agree, and no rival.
+    if " " in first and not on_top and 1 not in map(len, expected.layouts):
+        everywhere, count, _ = _regularity(lines, " ", quoting)
+        agree = everywhere and count == sum(any(cells) for _, _, cells in records(lines, " ", quoting))
+        if agree and not any(_regularity(lines, rival, quoting)[0] for rival in present if rival != "|"):
+            return " "
+    return best
+
+
 def _has_stray_quotes(lines: list[str]) -> bool:
-    """A TSV in which each line is a whole row, though a cell opens a quote that it does not close."""
-    rows = [line.rstrip("\n").split("\t") for line in lines if line.strip()]
+    """A TSV or Hive file in which each line is a whole row, though a cell opens a quote that it does not close."""
+    if not any('"' in line for line in lines):
+        return False
+    rows = [re.split(f"[\t{HIVE_SEPARATOR}]", line.rstrip("\n")) for line in lines if line.strip()]
     regular = len({len(cells) for cells in rows}) == 1 and len(rows[0]) > 1
     return regular and any(cell.startswith('"') and not cell.rstrip().endswith('"') for cells in rows for cell in cells)
 
 
 def _regularity(lines: list[str], separator: str, quoting: bool) -> tuple[bool, int, int]:
+    return _usual_width(len(cells) for _, _, cells in records(lines, separator, quoting) if any(cells))
+
+
+def _usual_width(of_records: Iterable[int]) -> tuple[bool, int, int]:
     """(whether nearly every record holds the separator, how many have the usual width, that width)"""
-    widths = Counter(len(cells) for _, _, cells in records(lines, separator, quoting) if any(cells))
+    widths = Counter(of_records)
     usual = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
     return widths[1] <= widths.total() / 10, *usual
 

@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 from dateutil import parser as dates
 
 from clickrate.errors import CellError, quoted
+from clickrate.logs.binary_ids import ids_as_text
 from clickrate.logs.objects import from_objects
-from clickrate.logs.source import Wanted
+from clickrate.logs.source import Source, Wanted
 from clickrate.options import Dialect
+from clickrate.schema import Readings
 from clickrate.values.arrow import holds_any, is_text, matches, plain
 
 _GAPS = "[ '\u00a0\u202f]"
@@ -36,16 +38,22 @@ _json = msgspec.json.Decoder(float_hook=Decimal)
 class LocalSpellings:
     """For one file: what its earlier rows settled holds for its later ones."""
 
-    def __init__(self, dialect: Dialect, decimal_commas_likely: bool) -> None:
+    def __init__(self, dialect: Dialect, source: Source, readings: Readings) -> None:
         self._decimal, self._date_order = dialect.decimal, dialect.date_order
-        self._commas_likely = decimal_commas_likely
+        self._commas_likely, self._readings = source.decimal_commas_likely, readings
+        self._unifies_line_ends = source.delimited and readings == 1
         self._marks: dict[str, str] = {}
         self._points_examined: set[str] = set()
 
     def __call__(self, table: pa.Table, wanted: Wanted) -> pa.Table:
         columns = {name: plain(table[name]) for name in wanted}
+        if self._readings > 1:
+            columns = {name: ids_as_text(column) for name, column in columns.items()}
+        elif self._unifies_line_ends:
+            columns = {name: _with_newlines(column) for name, column in columns.items()}
         texts = {name: column for name, column in columns.items() if is_text(column.type)}
-        may_be_numbers = ("numeric", None, "categorical") if self._commas_likely else ("numeric", None)
+        also_categories = self._commas_likely and self._readings == 1
+        may_be_numbers = ("numeric", None, "categorical") if also_categories else ("numeric", None)
         columns |= self._numbers({name: text for name, text in texts.items() if wanted[name] in may_be_numbers}, wanted)
         for name, text in texts.items():
             if wanted[name] in ("timestamp", None) and holds_any(text, b"/.- ") and columns[name] is text:
@@ -125,6 +133,10 @@ class LocalSpellings:
                     re.sub(r"(?<=/\d{4}):", " ", values[index]).upper().replace("GMT", "UTC"), dayfirst=day_first
                 ).isoformat()
         return pa.array(values, pa.string()).take(distinct.indices)
+
+
+def _with_newlines(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, r"\r\n?", "\n") if holds_any(text, b"\r") else text
 
 
 def _are_joined_ids(text: pa.Array) -> bool:

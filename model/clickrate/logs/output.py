@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from clickrate.atomic import replacing
 from clickrate.errors import DataError, OptionError, quoted
+from clickrate.logs.binary_ids import ids_as_text
 from clickrate.values.arrow import is_text, plain
 
 _CSV_COMPRESSION = {".csv": None, ".csv.gz": "gzip", ".csv.zst": "zstd"}
@@ -49,7 +50,7 @@ def write_tables(path: Path, tables: Iterable[pa.Table]) -> int:
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:
     columns = []
-    for column in map(plain, table.columns):
+    for column in map(ids_as_text, map(plain, table.columns)):
         if pa.types.is_nested(column.type):
             column = pa.array(
                 [None if value is None else quoted(value, 2**31) for value in column.to_pylist()], pa.string()

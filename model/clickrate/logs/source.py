@@ -1,20 +1,54 @@
-"""What every format provides."""
+"""What every format provides, and what it is given to go by."""
 
-import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TextIO
 
 import pyarrow as pa
 
 from clickrate.errors import DataError
 from clickrate.field_kinds import Kind
+from clickrate.logs.header import Expected, checked_names
+from clickrate.logs.streams import compression_of, open_bytes, open_text
+from clickrate.options import Dialect
 
 BATCH_ROWS = 65_536
 Wanted = Mapping[str, Kind | None]  # column -> its kind, or None while that is undecided
-_COMPRESSION = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_HEAD_BYTES, _HEAD_LINES, _HEAD_LINE_LENGTH = 4096, 200, 2**22
+
+
+@dataclass(frozen=True)
+class FileHead:
+    """The start of a file, which tells its format."""
+
+    path: Path
+    dialect: Dialect
+    expected: Expected
+
+    @cached_property
+    def start(self) -> bytes:
+        with open_bytes(self.path) as stream:
+            return stream.read(_HEAD_BYTES)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """Each ends in \\n. A binary file has none."""
+        with open_text(self.path, self.dialect.encoding, errors="replace") as text:
+            lines = [
+                line.rstrip("\r\n") + "\n" for _ in range(_HEAD_LINES) if (line := text.readline(_HEAD_LINE_LENGTH))
+            ]
+        return [] if "\0" in next((line for line in lines if not line.isspace()), "") else lines
+
+    @cached_property
+    def filled_lines(self) -> list[str]:
+        return [line.strip() for line in self.lines if not line.isspace()]
+
+    @property
+    def is_empty(self) -> bool:
+        blank = not self.start.removeprefix("\ufeff".encode()).strip()
+        return blank and len(self.start) < _HEAD_BYTES
 
 
 class Source(ABC):
@@ -22,21 +56,33 @@ class Source(ABC):
 
     name: str
     columns: list[str]
+    named = True  # False where the names are made up, and so say nothing of which columns it lacks
     sparse = False  # whether a column that never appears is merely missing in every row
+    delimited = False
     decimal_commas_likely = False
 
     @abstractmethod
     def tables(self, wanted: Wanted) -> Iterator[pa.Table]:
-        """The wanted columns of every row, in order."""
+        """The wanted columns of every row, in order. At least one is wanted, and it has them all."""
 
     def place(self, row: int) -> str:
         """Where to find a row, counted from 0."""
         return f"{self.name} row {row + 1}"
 
 
-class TextSource(Source):
-    def __init__(self, path: Path, encoding: str) -> None:
-        self.path, self.encoding, self.name = path, encoding, str(path)
+class File(Source):
+    def __init__(self, head: FileHead) -> None:
+        self.path, self.name = head.path, str(head.path)
+
+    @staticmethod
+    @abstractmethod
+    def recognises(head: FileHead) -> bool: ...
+
+
+class TextFile(File):
+    def __init__(self, head: FileHead) -> None:
+        super().__init__(head)
+        self.encoding = head.dialect.encoding
 
     @abstractmethod
     def row_lines(self) -> Iterator[int]:
@@ -46,23 +92,35 @@ class TextSource(Source):
         line = next(line for index, line in enumerate(self.row_lines()) if index == row)
         return f"{self.name} line {line}"
 
-    def filled_lines(self) -> Iterator[tuple[int, str]]:
-        with open_text(self.path, self.encoding) as text:
-            yield from ((number, line) for number, line in enumerate(text, 1) if not line.isspace())
 
+class ArrowReadFile(File):
+    """A binary format that PyArrow reads."""
 
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """Decompressed and decoded, without a byte-order mark, and with \\n for every kind of line end."""
-    try:
-        with (
-            pa.input_stream(path, compression=_COMPRESSION.get(path.suffix.lower())) as stream,
-            io.TextIOWrapper(stream, "utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding) as text,
-        ):
-            yield text
-    except UnicodeError:
-        raise DataError(
-            f"{path} is not {encoding} text; name its encoding with --encoding, such as cp1252 or utf-16"
-        ) from None
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error}") from None
+    format_name: str
+
+    def __init__(self, head: FileHead) -> None:
+        super().__init__(head)
+        if compression_of(self.path):
+            raise DataError(f"{self.name} is {self.format_name} inside a compressed file; unpack it")
+        try:
+            self.columns = checked_names(self.name, self.read_schema().names)
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+
+    @abstractmethod
+    def read_schema(self) -> pa.Schema: ...
+
+    @abstractmethod
+    def read_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """Of any length, and with at least these columns."""
+
+    def tables(self, wanted: Wanted) -> Iterator[pa.Table]:
+        try:
+            for batch in self.read_batches(list(wanted)):
+                table = pa.table(batch.select(list(wanted)))
+                yield from (table.slice(start, BATCH_ROWS) for start in range(0, len(table), BATCH_ROWS))
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> DataError:
+        return DataError(f"{self.name} is not a whole {self.format_name} file: {error}")

@@ -19,7 +19,7 @@ def batch_cells(reader: RequestReader, batch: Batch) -> Cells:
 
 
 def table_cells(reader: RequestReader, table: Any, context: Mapping[str, Any], dialect: Dialect) -> Iterator[Cells]:
-    log, fields = Log.of(table, dialect), reader.schema.fields
+    log, fields, readings = Log.of(table, dialect), reader.schema.fields, reader.schema.readings
     own = [
         column
         for column, field in enumerate(fields)
@@ -27,13 +27,13 @@ def table_cells(reader: RequestReader, table: Any, context: Mapping[str, Any], d
     ]
     if len(own) == len(fields):
         reader.read([], context)  # a typo there is still an error
-        yield from (batch_cells(reader, batch) for batch in log.batches(wanted_fields(reader.schema)))
+        yield from (batch_cells(reader, batch) for batch in log.batches(wanted_fields(reader.schema), readings))
         return
     if not own:
         raise DataError("the table has none of the model's fields")
     shared, rules = reader.read([{}], context), Rules([fields[column] for column in own])
     shared_heap = shared.heap[: int(shared.heap[0])]
-    for batch in log.batches({field.name: field.kind for field in rules.fields}):
+    for batch in log.batches({field.name: field.kind for field in rules.fields}, readings):
         with batch.located():
             cells = read_table(rules, batch.table)
         words = shared.words.repeat(len(batch), 0)

@@ -31,11 +31,13 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(values, pa.ChunkedArray):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     if pa.types.is_dictionary(values.type):
-        return plain(values.dictionary_decode())
+        return plain(values.dictionary).take(values.indices)  # Arrow cannot take from the views that Polars has
     if pa.types.is_duration(values.type):  # in seconds, whatever its unit
         return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[values.type.unit])
     if pa.types.is_string_view(values.type):
         return values.cast(pa.large_string())
+    if pa.types.is_binary_view(values.type):
+        return values.cast(pa.large_binary())
     if isinstance(values.type, pa.UuidType):
         return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
     return values.storage if isinstance(values, pa.ExtensionArray) else values

@@ -63,5 +63,7 @@ def _as_arrow(name: str, column: Any, kind: Kind | None) -> pa.Array | pa.Chunke
     intervals = "interval" in str(getattr(getattr(dtype, "categories", None), "dtype", dtype))  # as text, as in a CSV
     typed = dtype != object and not intervals  # noqa: E721
     with suppress(pa.ArrowException, OverflowError):
+        if not typed and isinstance(next((value for value in column if isinstance(value, str | bytes)), ""), bytes):
+            return pa.array(column, pa.large_binary(), from_pandas=True)
         return pa.array(column, None if typed else pa.string(), from_pandas=True)
     return from_objects(name, list(column), kind)

@@ -83,7 +83,7 @@ def parse_logs(logs: Sequence[Log], schema: Schema, folder: Path | None, progres
             wanted = wanted_fields(schema) | as_written(schema.label)
             if weighted := schema.weight and find_column(schema.weight, log.columns) and schema.weight:
                 wanted[weighted] = "numeric"
-            for batch in log.batches(wanted):
+            for batch in log.batches_for(schema, wanted, [schema.label, schema.weight]):
                 with batch.located():
                     labels.append(clicked := read_labels(batch.table))
                     weights.append(read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32))
