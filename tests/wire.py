@@ -45,3 +45,11 @@ def holds(server, connection):
 
 def log_entries(server):
     return list(map(json.loads, server.log.splitlines()))
+
+
+def entries(server, message):
+    return [entry for entry in log_entries(server) if entry["message"] == message]
+
+
+def worker_pids(server):
+    return [entry["pid"] for entry in entries(server, "Application startup complete.")]

@@ -33,11 +33,19 @@ class VersionError(ClickrateError):
 
 
 class RequestError(ClickrateError, ValueError):
-    """A scoring request is refused; `status` is its HTTP status."""
+    """A scoring request is refused. Each subclass is a kind of cause, which a protocol turns into a status."""
 
-    def __init__(self, message: str, status: int = 422) -> None:
-        super().__init__(message)
-        self.status = status
+
+class MalformedRequestError(RequestError):
+    """The bytes are not in the format that they should be, or claim to be."""
+
+
+class InvalidRequestError(RequestError):
+    """It is well formed, but a field is unknown, or a value cannot be read."""
+
+
+class RequestTooLargeError(RequestError):
+    """It is past a limit on its size."""
 
 
 class CellError(DataError):

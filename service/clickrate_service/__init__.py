@@ -1,1 +1,1 @@
-"""The HTTP service, and the `clickrate` command."""
+"""The scoring service, and the `clickrate` command."""

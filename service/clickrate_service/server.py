@@ -22,12 +22,12 @@ from clickrate.errors import ClickrateError, OptionError, VersionError
 from clickrate.hardware import allowed_cpus, count_gpus
 from clickrate.options import RuntimeOptions
 from clickrate.versions.store import Store
-from clickrate_service.descriptors import raise_descriptor_limit
-from clickrate_service.logs import fields, log_config
+from clickrate_service.http.connections.descriptors import raise_descriptor_limit
+from clickrate_service.monitoring.events import details, logging_config
 from clickrate_service.settings import ENV_PREFIX, Settings
 from clickrate_service.shared_folder import new_shared_folder, using
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 _FAILURE, _STARTED = "failure", "started"
 _claims: list[TextIO] = []  # open for as long as the worker lives
 
@@ -48,8 +48,7 @@ class _AppFactory:
         in_use.enter_context(using(self.shared))
 
         from clickrate.scoring.runtimes import Runtime
-        from clickrate_service.app import Service
-        from clickrate_service.counters import Board
+        from clickrate_service.worker import worker_app
 
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # for torch: the workers already take every CPU
         try:
@@ -57,18 +56,18 @@ class _AppFactory:
                 **{name: getattr(self.settings, name) for name in RuntimeOptions.__dataclass_fields__}
             ).settled()
             runtime = replace(runtime, gpu=self._claim_gpu()) if runtime.device == "cuda" else runtime
-            service = Service(self.models, self.settings, runtime, Board(self.shared), self.when_ready, in_use.close)
+            app = worker_app(self.models, self.settings, runtime, self.shared, self.when_ready, in_use.close)
         except Exception as error:
             if not isinstance(error, ClickrateError):
-                log.exception("a worker could not start")
+                logger.exception("a worker could not start")
             if (self.shared / _STARTED).exists():  # the other workers serve on, and the supervisor tries again
-                log.error("a replacement worker could not start", extra=fields(reason=str(error)))
+                logger.error("a replacement worker could not start", extra=details(reason=str(error)))
                 time.sleep(1)
                 sys.exit(1)
             (self.shared / _FAILURE).write_text(str(error) or repr(error))
             sys.exit(STARTUP_FAILURE)
         (self.shared / _STARTED).touch()
-        return service
+        return app
 
     def _claim_gpu(self) -> int:
         """The lowest place that no living worker holds, so that a replacement takes its predecessor's GPU."""
@@ -87,7 +86,7 @@ class _AppFactory:
 def _end_with(supervisor: multiprocessing.process.BaseProcess) -> None:
     """A worker that outlived its supervisor would keep the port from a new server."""
     supervisor.join()
-    log.error("the supervisor is gone; shutting down")
+    logger.error("the supervisor is gone; shutting down")
     os.kill(os.getpid(), signal.SIGTERM)
 
 
@@ -112,12 +111,12 @@ def run(models: Path, settings: Settings, when_ready: str = "") -> None:
             _AppFactory(models, settings, shared, when_ready),
             factory=True,
             workers=workers,
-            http="clickrate_service.connections:TimedProtocol",
+            http="clickrate_service.http.connections.timeouts:TimedConnection",
             loop="uvloop",
             ws="none",
             lifespan="on",
             interface="asgi3",
-            log_config=log_config(settings.log_level),
+            log_config=logging_config(settings.log_level),
             access_log=False,
             proxy_headers=False,
             server_header=False,
@@ -127,7 +126,7 @@ def run(models: Path, settings: Settings, when_ready: str = "") -> None:
             timeout_worker_healthcheck=60,  # a first start compiles kernels, and can hold the GIL for seconds
             limit_connection_max_age=300,  # so that long-lived clients spread over new workers and replicas
         )
-        log.info("starting", extra=fields(url=f"http://{settings.host}:{settings.port}", workers=workers))
+        logger.info("starting", extra=details(url=f"http://{settings.host}:{settings.port}", workers=workers))
         if workers > 1:
             _Supervisor(config, [listener]).run()
         else:

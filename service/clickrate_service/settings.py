@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from clickrate.options import RuntimeOptions, option
+from clickrate.requests.limits import DEFAULT_MAX_BODY_MIB, DEFAULT_MAX_IMPRESSIONS
 
 ENV_PREFIX = "CLICKRATE_"
-MIB = 2**20
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # a repr would show the token
@@ -16,8 +16,8 @@ class Settings(RuntimeOptions):
     workers: int | None = option(None, "Processes. One for each allowed CPU, or each GPU, if left out.", ge=1, le=1024)
     deadline_ms: float = option(1000.0, "A request that has waited this long gets 503, unscored.", gt=0)
     max_waiting_mib: float = option(256.0, "Bodies that a worker holds at once; past it, 503.", gt=0)
-    max_body_mib: float = option(32.0, "The largest body, also after decompression.", gt=0, le=1024)
-    max_impressions: int = option(50_000, "The most impressions in a request.", ge=1)
+    max_body_mib: float = option(DEFAULT_MAX_BODY_MIB, "The largest body, also after decompression.", gt=0, le=1024)
+    max_impressions: int = option(DEFAULT_MAX_IMPRESSIONS, "The most impressions in a request.", ge=1)
     read_timeout_seconds: float = option(
         10.0, "The longest that a request may take to arrive, or a reply wait unread.", gt=0
     )

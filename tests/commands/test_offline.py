@@ -68,9 +68,9 @@ def test_it_pickles_by_path_for_other_processes(scorer):
     assert agree(np.concatenate(parts), scorer.predict(ROWS[:100]))
 
 
-def test_onnx_serving_imports_nothing_from_the_train_extra(models):
+def test_onnx_scoring_imports_nothing_from_the_train_extra(models):
     script = f"""
-import sys, clickrate, clickrate_service.app, clickrate_service.cli, clickrate_service.server
+import sys, clickrate
 clickrate.Scorer({str(models)!r}).predict([{{}}])
 print(sorted(clickrate.errors.TRAIN_EXTRA & set(sys.modules)))"""
 

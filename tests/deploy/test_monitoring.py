@@ -55,13 +55,11 @@ def test_every_dashboard_query_parses(tmp_path: Path) -> None:
 
 def test_rules_and_panels_use_only_metrics_that_the_service_exports(tmp_path: Path) -> None:
     from clickrate.scoring.runtimes import Runtime
-    from clickrate_service.counters import Board, Counters
-    from clickrate_service.lifecycle import Lifecycle
-    from clickrate_service.metrics import ServiceCollector
+    from clickrate_service.engine.engine import Engine
+    from clickrate_service.protocols.statuses import HTTP_STATUSES
     from clickrate_service.settings import Settings
 
-    board = Board(tmp_path)
-    families = ServiceCollector(board, Lifecycle(tmp_path, Settings(), Runtime(), board, Counters())).collect()
+    families = Engine(tmp_path, Settings(), Runtime(), tmp_path, ["predict"]).metrics(HTTP_STATUSES)
     suffixes = {"gauge": [""], "counter": ["_total"], "histogram": ["_bucket", "_sum", "_count"]}
     exported = {family.name + suffix for family in families for suffix in suffixes[family.type]}
 

@@ -6,7 +6,8 @@ from clickrate.encoding.counting import FIFTHS, Counter
 from clickrate.encoding.fitting import fit_vocabulary, frame_encoder
 from clickrate.encoding.lookup import BLOCK_ROWS
 from clickrate.options import Options
-from clickrate.requests.reader import RequestReader, request_body
+from clickrate.requests.python_values import request_body
+from clickrate.requests.reader import RequestReader
 from clickrate.schema import Field, Schema
 from clickrate.values.cells import Cells
 from support import mixed_log

@@ -22,7 +22,8 @@ from clickrate.errors import RequestError
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
 from clickrate.options import Dialect
-from clickrate.requests.reader import RequestReader, request_body
+from clickrate.requests.python_values import request_body
+from clickrate.requests.reader import RequestReader
 from clickrate.schema import Field, Schema
 from clickrate.values.arrow import as_column, read_table
 from clickrate.values.cells import MISSING, UNREADABLE, Rules

@@ -1,128 +1,57 @@
-"""The limits on a request, whatever its protocol.
+"""The limits on a request, whatever its protocol, and the refusals that state them.
 
-A JSON body's shape is checked by a scan, before decoding it takes a hundred times its size.
+The command line reads them, so this module loads no NumPy. A list's own limit is in field_kinds.py.
 """
 
-from collections.abc import Sequence
-from itertools import pairwise
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from clickrate.errors import RequestError
+from clickrate.errors import InvalidRequestError, RequestError, RequestTooLargeError
 from clickrate.field_kinds import MAX_LIST_LENGTH
-from clickrate.kernels.compiling import Array, inlined, kernel
-from clickrate.values.cells import as_bytes
 
-MAX_DEPTH, MAX_VALUES, MAX_CONTAINERS, MAX_ROW_BYTES = 6, 4_000_000, 500_000, 2**21
+if TYPE_CHECKING:
+    from clickrate.kernels.compiling import Array
+
+MIB = 2**20
+DEFAULT_MAX_BODY_MIB = 32.0  # a server's settings can change these two
+DEFAULT_MAX_IMPRESSIONS = 50_000
+MAX_ROW_BYTES = 2 * MIB  # of one impression, or of the context
+MAX_VALUES = 4_000_000
+MAX_CONTAINERS = 500_000  # lists and objects
+MAX_DEPTH = 6
+MAX_HEADER_BYTES = 2**16
 ALWAYS_SAFE_BYTES = 2**16  # a body this small is within every limit that costs time or memory
-_PIECE_BYTES = 2**17
-_TOO_MANY = -1
-QUOTE, _BACKSLASH, COMMA, OPEN, CLOSE = b'"\\,{}'  # setting bit 32 turns a square bracket into a brace
 
 
-def count_containers(body: bytes | memoryview) -> int:
-    """At least the number of lists and objects."""
-    return int(np.count_nonzero(as_bytes(body) | 32 == OPEN))
-
-
-def count_commas(body: bytes | memoryview) -> int:
-    return int(np.count_nonzero(as_bytes(body) == COMMA))
+def body_too_large(limit_bytes: int) -> RequestError:
+    return RequestTooLargeError(f"the body is larger than {limit_bytes / MIB:g} MiB; split the request")
 
 
 def too_deep() -> RequestError:
-    return RequestError(f"the body is nested more than {MAX_DEPTH} levels deep")
+    return InvalidRequestError(f"the body is nested more than {MAX_DEPTH} levels deep")
 
 
-def _too_many_impressions(limit: int) -> RequestError:
-    return RequestError(f"a request holds at most {limit:,} impressions; split it", 413)
+def too_many_impressions(limit: int) -> RequestError:
+    return RequestTooLargeError(f"a request holds at most {limit:,} impressions; split it")
 
 
-def _too_many_values() -> RequestError:
-    return RequestError(
-        f"a request holds at most {MAX_VALUES:,} values, in {MAX_CONTAINERS:,} lists and objects; split it", 413
+def too_many_values() -> RequestError:
+    return RequestTooLargeError(
+        f"a request holds at most {MAX_VALUES:,} values, in {MAX_CONTAINERS:,} lists and objects; split it"
     )
 
 
-def _too_long(where: str = "") -> RequestError:
-    return RequestError(f"{where}a list or object holds at most {MAX_LIST_LENGTH:,} values")
+def list_too_long(where: str = "") -> RequestError:
+    return InvalidRequestError(f"{where}a list or object holds at most {MAX_LIST_LENGTH:,} values")
 
 
 def check_counts(rows: int, max_impressions: int, values: int = 0) -> None:
     if rows > max_impressions:
-        raise _too_many_impressions(max_impressions)
+        raise too_many_impressions(max_impressions)
     if values > MAX_VALUES:
-        raise _too_many_values()
+        raise too_many_values()
 
 
-def check_row_sizes(row_bytes: Array, context_bytes: int) -> None:
+def check_row_sizes(row_bytes: "Array", context_bytes: int) -> None:
     if max(row_bytes.max(initial=0), context_bytes) > MAX_ROW_BYTES:
         where = "context" if context_bytes > MAX_ROW_BYTES else f"impressions[{row_bytes.argmax()}]"
-        raise RequestError(f"{where} is larger than {MAX_ROW_BYTES >> 20} MiB", 413)
-
-
-def pieces(row_bytes: Array, columns: int) -> list[tuple[int, int]]:
-    """Runs of rows that each decode in a few milliseconds, for which they hold the GIL."""
-    costs = row_bytes + columns  # a column that is left out takes no bytes, but is packed too
-    starts = np.flatnonzero(np.diff((costs.cumsum() - costs) // _PIECE_BYTES, prepend=-1)).tolist()
-    return list(pairwise([*starts, len(row_bytes)]))
-
-
-def check_shape(body: bytes, max_impressions: int) -> None:
-    """Of a body that lists impressions."""
-    depth, commas = _depth_past_limit(body, [MAX_LIST_LENGTH, max_impressions], MAX_VALUES)
-    if depth == 2 and commas[0]:
-        raise _too_many_impressions(max_impressions)
-    if depth:
-        raise _too_long(f"impressions[{commas[2]}]: " if depth > 3 else "")
-
-
-def check_tensors_shape(body: bytes | memoryview) -> None:
-    """Of a body that lists tensors, whose data lies four levels deep. Their names and shapes are not values."""
-    most = MAX_VALUES + 10 * MAX_LIST_LENGTH
-    depth, commas = _depth_past_limit(body, [MAX_LIST_LENGTH] * 3 + [most], most)
-    if depth:
-        raise _too_many_values() if depth == 4 and commas[0] else _too_long()
-
-
-def _depth_past_limit(body: bytes | memoryview, outer_limits: Sequence[int], max_values: int) -> tuple[int, Array]:
-    limits, commas = np.full(MAX_DEPTH + 1, MAX_LIST_LENGTH), np.zeros(MAX_DEPTH + 1, np.int64)
-    limits[1 : 1 + len(outer_limits)] = outer_limits
-    depth = _scan(as_bytes(body), limits, max_values, commas)
-    if depth > MAX_DEPTH:
-        raise too_deep()
-    if depth == _TOO_MANY:
-        raise _too_many_values()
-    return depth, commas
-
-
-@inlined
-def closing_quote(data: Array, at: int) -> int:
-    at += 1
-    while at < len(data) and data[at] != QUOTE:
-        at += 1 + (data[at] == _BACKSLASH)
-    return at
-
-
-@kernel
-def _scan(data: Array, limits: Array, max_values: int, commas: Array) -> int:
-    """The depth at which a limit is passed, or 0. `limits` apply to lists; commas[0] tells if that is one."""
-    depth, at, values, containers, lists = 0, 0, 0, 0, 0  # a bit of `lists` for each depth
-    while at < len(data):
-        byte = data[at]
-        if byte == QUOTE:
-            at = closing_quote(data, at)
-        elif byte == COMMA and depth:
-            commas[depth] += 1
-            values, commas[0] = values + 1, lists >> depth & 1
-            if commas[depth] >= (limits[depth] if commas[0] else MAX_LIST_LENGTH):
-                return depth
-        elif byte | 32 == OPEN:
-            depth += 1
-            if depth > MAX_DEPTH:
-                return depth
-            commas[depth], containers = 0, containers + 1
-            lists = lists & ~(1 << depth) | (byte != OPEN) << depth
-        elif byte | 32 == CLOSE and depth:
-            depth -= 1
-        at += 1
-    return _TOO_MANY if values > max_values or containers > MAX_CONTAINERS else 0
+        raise RequestTooLargeError(f"{where} is larger than {MAX_ROW_BYTES // MIB} MiB")

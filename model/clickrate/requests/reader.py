@@ -4,13 +4,13 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
-from clickrate.errors import RequestError
+from clickrate.errors import InvalidRequestError, RequestError
 from clickrate.requests.limits import (
     ALWAYS_SAFE_BYTES,
     MAX_CONTAINERS,
@@ -18,15 +18,15 @@ from clickrate.requests.limits import (
     MAX_ROW_BYTES,
     check_counts,
     check_row_sizes,
-    check_shape,
-    count_containers,
-    pieces,
     too_deep,
 )
+from clickrate.requests.packed_rows import PackedRows, pieces
+from clickrate.requests.python_values import request_body
 from clickrate.requests.refusals import DECODE_ERRORS, counted_from, refusal
+from clickrate.requests.scan import check_shape, count_containers
 from clickrate.schema import Schema
 from clickrate.values.cells import Cells, Rules, as_bytes, complaint
-from clickrate.values.packed import OMITTED, joined, read_packed
+from clickrate.values.packed import OMITTED, read_packed
 
 _SCALAR: Any = int | float | str | bool | None
 _SKIPPED: Any = _SCALAR
@@ -37,20 +37,6 @@ _FEW_ROWS_BYTES = 2**11
 _WHOLE_BYTES = 3 * 2**18  # past this, Python maps and unmaps memory for the objects of every request
 _WHOLE_CELLS = 2**19  # rows times columns
 _pack = msgspec.msgpack.Encoder().encode
-
-
-class Request(NamedTuple):
-    packed: bytes  # see values/packed.py
-    rows: int
-    context: tuple[Any, ...] | None
-    had_unknown_fields: bool = False
-
-    @staticmethod
-    def of_pieces(head: "Request", parts: Sequence["Request"]) -> "Request":
-        """`head` holds the context alone, and `parts` the impressions alone."""
-        rows = sum(part.rows for part in parts)
-        packed = joined(head.packed, [part.packed for part in parts], rows)
-        return Request(packed, rows, head.context, any(part.had_unknown_fields for part in (head, *parts)))
 
 
 def fraction_as_text(text: str) -> str:
@@ -110,16 +96,16 @@ class RequestReader:
             msgspec.defstruct("Body", parts, forbid_unknown_fields=True, gc=False), float_hook=fraction_as_text
         ).decode
 
-    def parse(self, body: bytes, spent: list[Any] | None = None) -> Request:
-        """`spent` takes over a small body's decoded objects, for a caller that would rather free them later."""
+    def parse(self, body: bytes, free_later: list[Any] | None = None) -> PackedRows:
+        """`free_later` takes over a small body's decoded objects, for a caller that would rather reply first."""
         if len(body) <= self.quick_bytes:
-            return self._parse_whole(body, 0, spent)
+            return self._parse_whole(body, 0, free_later)
         containers = count_containers(body) if len(body) <= MAX_ROW_BYTES else sys.maxsize
         if self._guarded and containers > min(self.max_impressions, MAX_CONTAINERS):
             check_shape(body, self.max_impressions)
         if len(body) > _WHOLE_BYTES or containers * len(self.names) > _WHOLE_CELLS:
             return self._parse_in_pieces(body)
-        return self._parse_whole(body, 0, spent)
+        return self._parse_whole(body, 0, free_later)
 
     def _refusal(self, error: Exception, body: bytes, first_row: int = 0) -> RequestError:
         try:
@@ -129,17 +115,17 @@ class RequestReader:
             return counted_from(first_row, past_a_limit)
         return counted_from(first_row, refusal(error, body, self.schema, self.names, self._aliases))
 
-    def _parse_whole(self, body: bytes, first_row: int = 0, spent: list[Any] | None = None) -> Request:
+    def _parse_whole(self, body: bytes, first_row: int = 0, free_later: list[Any] | None = None) -> PackedRows:
         try:
             decoded, had_unknown_fields = self._decode(self._aliased(body) if self._aliases else body)
         except DECODE_ERRORS as error:
             raise self._refusal(error, body, first_row) from None
         context, rows = decoded.context and astuple(decoded.context), list(map(astuple, decoded.impressions))
-        if spent is not None:
-            spent += decoded, rows
+        if free_later is not None:
+            free_later += decoded, rows
         return self.pack(context, rows, had_unknown_fields)
 
-    def _parse_in_pieces(self, body: bytes) -> Request:
+    def _parse_in_pieces(self, body: bytes) -> PackedRows:
         """Keeps the objects few and in the cache, and lets other threads run between the pieces."""
         try:
             outline = msgspec.json.decode(body, type=_Outline)
@@ -155,7 +141,7 @@ class RequestReader:
             self._parse_whole(b'{"impressions":[%b]}' % b",".join(rows[start:stop]), start)
             for start, stop in pieces(sizes, len(self.names))
         ]
-        return Request.of_pieces(head, parts)
+        return PackedRows.of_pieces(head, parts)
 
     def _decode(self, body: bytes) -> tuple[Any, bool]:
         if self._narrow and len(body) > _FEW_ROWS_BYTES:
@@ -177,20 +163,20 @@ class RequestReader:
                 row[self._aliases[name]] = row.pop(name)
         return msgspec.json.encode(loose)
 
-    def pack(self, context: tuple[Any, ...] | None, rows: list[Any], had_unknown_fields: bool = False) -> Request:
+    def pack(self, context: tuple[Any, ...] | None, rows: list[Any], had_unknown_fields: bool = False) -> PackedRows:
         """Each row holds a value for each of `names`, or for each after the context fields."""
         check_counts(len(rows), self.max_impressions)
         try:
             packed = _pack([context, *rows])
         except (OverflowError, RecursionError):
             packed = _pack(_long_integers_as_text([context, *rows]))
-        return Request(packed, len(rows), context, had_unknown_fields)
+        return PackedRows(packed, len(rows), context, had_unknown_fields)
 
     def read(self, impressions: Any, context: Any = None) -> Cells:
         """Of Python values."""
         return self.cells([self.parse(request_body(impressions, context))])
 
-    def cells(self, requests: Sequence[Request]) -> Cells:
+    def cells(self, requests: Sequence[PackedRows]) -> Cells:
         """The rows of all the requests, in order. An error names an impression by its place in its own request."""
         data = as_bytes(b"".join([request.packed for request in requests]))
         words = np.empty((sum([request.rows for request in requests]) + 1, len(self.rules.by_column)), np.uint64)
@@ -199,12 +185,12 @@ class RequestReader:
         if column < 0:
             return Cells(words[:-1], heap)
         if len(requests) > 1:
-            raise RequestError("one of these requests holds an unreadable value")
+            raise InvalidRequestError("one of these requests holds an unreadable value")
         field, where = self.schema.fields[column], f"impressions[{index - 1}]" if index else "context"
         try:
             row = msgspec.msgpack.decode(requests[0].packed, type=list[msgspec.Raw])[index]
             value = msgspec.msgpack.decode(row)[column - len(self.names)]
-            raise RequestError(f"{where}.{field.name}: {complaint(field, value)}")
+            raise InvalidRequestError(f"{where}.{field.name}: {complaint(field, value)}")
         except RecursionError:
             raise too_deep() from None
 
@@ -218,25 +204,3 @@ def _long_integers_as_text(value: Any, depth: int = 0) -> Any:
     if isinstance(value, dict):
         return {key: _long_integers_as_text(each, depth + 1) for key, each in value.items()}
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return list(value)
-    if isinstance(value, np.floating):
-        return float(str(value))  # a float32 keeps its shortest spelling
-    if isinstance(value, np.bool_ | np.integer | np.str_):
-        return value.item()
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if isinstance(value, np.datetime64) or hasattr(value, "isoformat"):
-        return str(value)
-    raise TypeError(f"a {type(value).__name__} is not a value that a field can hold")
-
-
-def request_body(impressions: Any, context: Any = None) -> bytes:
-    """Python values take the very path that HTTP requests do."""
-    try:
-        return msgspec.json.encode({"context": context, "impressions": impressions}, enc_hook=_as_json)
-    except (TypeError, UnicodeError) as error:
-        raise RequestError(str(error)) from None

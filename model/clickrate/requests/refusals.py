@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from clickrate.errors import RequestError, quoted, suggestion
+from clickrate.errors import InvalidRequestError, MalformedRequestError, RequestError, quoted, suggestion
 from clickrate.schema import Schema
 
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError, ArithmeticError)
@@ -31,7 +31,7 @@ def refusal(
         return exponent_out_of_range()
     if not isinstance(error, msgspec.ValidationError):
         reason = str(error).removeprefix("JSON is malformed: ")
-        return _not_finite(body) or RequestError(f"the body is not valid JSON: {reason}", 400)
+        return _not_finite(body) or MalformedRequestError(f"the body is not valid JSON: {reason}")
 
     message = str(error)
     for name, alias in aliases.items():
@@ -45,10 +45,10 @@ def refusal(
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         name = unknown[1]
         if not path:
-            return RequestError(
+            return InvalidRequestError(
                 f"unknown key {quoted(name)}{suggestion(name, ['context', 'impressions', 'key']) or '; ' + _SHAPE}"
             )
-        return RequestError(
+        return InvalidRequestError(
             f"{path}: unknown field {quoted(name)}{suggestion(name, names) or '; GET /model lists the fields'}"
         )
     if mistyped := re.fullmatch(r"Expected `.*`, got `(\w+)`", problem):
@@ -57,17 +57,17 @@ def refusal(
         expected = by_name.get(path.partition(".")[2], whole)
         problem = f"expected {expected}, got {_IN_WORDS.get(mistyped[1], mistyped[1])}"
     problem = problem.replace("Object missing required field `impressions`", 'the body has no "impressions"')
-    return RequestError(f"{path}: {problem}" if path else f"{problem}; {_SHAPE}")
+    return InvalidRequestError(f"{path}: {problem}" if path else f"{problem}; {_SHAPE}")
 
 
 def exponent_out_of_range() -> RequestError:
-    return RequestError("a number's exponent is out of range")
+    return InvalidRequestError("a number's exponent is out of range")
 
 
 def counted_from(first_row: int, error: RequestError) -> RequestError:
     """The refusal of a piece of a request, as that of the whole."""
     message = re.sub(r"^impressions\[(\d+)\]", lambda found: f"impressions[{int(found[1]) + first_row}]", str(error))
-    return RequestError(message, error.status)
+    return type(error)(message)
 
 
 def _not_finite(body: bytes) -> RequestError | None:
@@ -83,5 +83,7 @@ def _not_finite(body: bytes) -> RequestError | None:
             for name, value in row.items():
                 if isinstance(value, float) and not math.isfinite(value):
                     name = name[:60].encode(errors="replace").decode()
-                    return RequestError(f"{where}.{name}: {quoted(value)} is not JSON; send null for a missing value")
+                    return InvalidRequestError(
+                        f"{where}.{name}: {quoted(value)} is not JSON; send null for a missing value"
+                    )
     return None

@@ -1,0 +1,1 @@
+"""Admission, deadlines, routing, batching and counting, for any protocol over any transport."""

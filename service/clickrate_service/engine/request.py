@@ -1,0 +1,58 @@
+"""A request on its way through the engine: all that the engine asks of a protocol."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from typing import Any
+
+from clickrate.kernels.compiling import Array
+from clickrate.requests.packed_rows import PackedRows
+from clickrate.requests.reader import RequestReader
+from clickrate.values.cells import Cells
+from clickrate_service.models.loaded import LoadedVersion, Serving
+
+
+class NeedsThreadError(Exception):
+    """Decoding this request would hold up the event loop."""
+
+
+class ScoringRequest(ABC):
+    __slots__ = (
+        "arrived",
+        "body",
+        "decoded",
+        "done",
+        "expires",
+        "had_unknown_fields",
+        "on_thread",
+        "reader",
+        "rows",
+        "version",
+    )
+    # The batcher sets these. Times are those of perf_counter.
+    arrived: float
+    expires: float
+    done: asyncio.Future[bytes]
+    # `decode` sets these.
+    version: LoadedVersion
+    reader: RequestReader  # a version's reader is replaced when another version brings new fields
+    decoded: PackedRows | Cells
+    rows: int
+
+    def __init__(self, body: bytes) -> None:
+        self.body, self.had_unknown_fields, self.on_thread = body, False, False
+
+    @abstractmethod
+    def decode(self, serving: Serving, free_later: list[Any] | None = None) -> None:
+        """Get a version from routing.py, and read the body for it. `free_later` is as in RequestReader.parse."""
+
+    @abstractmethod
+    def reply(self, ctr: Array) -> bytes:
+        """Given a score for each of its rows."""
+
+    def require_thread(self) -> None:
+        """For `decode` to call before anything slow. On the event loop it raises, and `decode` runs again off it."""
+        if not self.on_thread:
+            raise NeedsThreadError
+
+    def shorten_deadline(self, seconds: float) -> None:
+        self.expires = min(self.expires, self.arrived + seconds)

@@ -1,0 +1,1 @@
+"""The HTTP transport: paths, headers and connections."""

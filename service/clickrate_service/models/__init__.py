@@ -1,0 +1,1 @@
+"""Watching MODELS, and the versions that a worker has loaded from it."""

@@ -1,0 +1,1 @@
+"""The Open Inference Protocol v2, of KServe and Triton: a tensor a field."""
