@@ -12,6 +12,7 @@ import pytest
 
 from clickrate.errors import DataError
 from clickrate.training.data.learned_rows import row_hashes
+from saved_logs import saved
 from support import kinds, read
 
 HEADER = ["click", "city", "price", "views", "when", "tags"]
@@ -41,11 +42,6 @@ def dates(form):
     return lambda cell: form.format(y=cell[:4], m=cell[5:7], d=cell[8:10], t=cell[11:])
 
 
-def saved(tmp_path, content, name="log.csv"):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return tmp_path / name
-
-
 def rows_of(schema, parsed):
     return list(zip(row_hashes(schema, parsed.cells).tolist(), parsed.labels.tolist(), strict=True))
 
@@ -59,6 +55,11 @@ def clean(tmp_path):
 
 FORMS = {
     "tabs": text(separator="\t"),
+    "hive": text(separator="\x01"),
+    "spaces": text(separator=" ", when=lambda cell: f'"{cell}"'),
+    "cr": text().replace("\n", "\r"),
+    "no last line end": text().rstrip(),
+    "trailing separator in rows only": text(tags=lambda cell: f"{cell},"),
     "bom": "\ufeff" + text(),
     "crlf": text().replace("\n", "\r\n"),
     "mixed line ends": text().replace("\n", "\r\n", 9),

@@ -36,8 +36,6 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
         return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), _PER_SECOND[values.type.unit])
     if pa.types.is_string_view(values.type):
         return values.cast(pa.large_string())
-    if pa.types.is_binary_view(values.type):
-        return values.cast(pa.large_binary())
     if isinstance(values.type, pa.UuidType):
         return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
     return values.storage if isinstance(values, pa.ExtensionArray) else values
