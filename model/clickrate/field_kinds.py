@@ -4,21 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Kind = Literal["numeric", "categorical", "hashed", "multi", "timestamp"]
+Kind = Literal["numeric", "categorical", "hashed", "multi", "timestamp", "text", "vector", "history"]
 MAX_LIST_LENGTH = 10_000
 # What a value is read into: see values/cells.py.
 CATEGORY_CELL, NUMBER_CELL, LIST_CELL, TIME_CELL = range(4)
 # How a cell becomes an embedding: see encoding/lookup.py. Versions store these numbers.
-CATEGORY_SLOT, HASHED_SLOT, NUMBER_SLOT, MINMAX_SLOT, HOUR_SLOT, WEEKDAY_SLOT, LIST_SLOT = range(7)
+CATEGORY_SLOT, HASHED_SLOT, NUMBER_SLOT, MINMAX_SLOT, HOUR_SLOT, WEEKDAY_SLOT, LIST_SLOT, VECTOR_SLOT = range(8)
 
 
 @dataclass(frozen=True)
 class FieldKind:
     cell: int
     slots: Mapping[str, int]  # by what their names add to the field's
-    expects: str  # for an error message; may name the field's {separator} and {number_as_time}
+    expects: str  # for an error message; may name what Field.filled_in knows
     json_schema: Mapping[str, Any]
     tensor_datatype: str = "BYTES"
+    members: Literal["ids", "words", "numbers"] = "ids"  # of a list
     note: str = ""  # for the printed schema; may name the same
 
 
@@ -39,13 +40,37 @@ FIELD_KINDS: Mapping[Kind, FieldKind] = {
                 _SCALAR,
             ]
         },
-        note="joined by {separator}",
+        note='joined by "{separator}"',
     ),
     "timestamp": FieldKind(
         TIME_CELL,
         {":hour": HOUR_SLOT, ":weekday": WEEKDAY_SLOT},
-        "a timestamp (ISO 8601, or {number_as_time})",
+        "a timestamp (ISO 8601{other_times})",
         {"anyOf": [{"type": "string", "format": "date-time"}, {"type": ["number", "null"]}]},
-        note="gives hour and weekday",
+        note="gives {zone}hour and weekday",
+    ),
+    "text": FieldKind(
+        LIST_CELL,
+        {"": LIST_SLOT},
+        f"text of up to {MAX_LIST_LENGTH:,} words",
+        _SCALAR,
+        members="words",
+        note="as words",
+    ),
+    "vector": FieldKind(
+        LIST_CELL,
+        {"": VECTOR_SLOT},
+        "a list of {length} numbers",
+        {"type": ["array", "null"], "items": {"type": "number"}},
+        "FP32",
+        members="numbers",
+        note="{length} numbers",
+    ),
+    "history": FieldKind(
+        LIST_CELL,
+        {"": LIST_SLOT},
+        f'up to {MAX_LIST_LENGTH:,} ids: a list, or text joined by "{{separator}}"',
+        {"anyOf": [{"type": "array", "items": _SCALAR, "maxItems": MAX_LIST_LENGTH}, _SCALAR]},
+        note='joined by "{separator}"',
     ),
 }

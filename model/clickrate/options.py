@@ -54,14 +54,29 @@ class SchemaOptions(Dialect):
     hashed: Names = _columns("Columns of open-ended ids, hashed into a fixed number of buckets.")
     multi: Names = _columns("Columns that hold several ids each.")
     timestamp: Names = _columns("Columns that are timestamps.")
+    text: Names = _columns("Columns of titles or queries, read as words.")
+    vector: Names = _columns("Columns that hold a fixed number of floats each, such as a pretrained embedding.")
+    history: Names = _columns("COL:FIELD makes COL an ordered list of the ids that FIELD holds, with its embeddings.")
     context: Names = _columns("Fields that the impressions of a ranking request share. Makes those requests faster.")
     separator: str | None = option(
-        None, "The character between the ids of a multi-valued cell: | or ^ if left out.", False
+        None, "The character between the ids of a multi-valued cell. Found for each column if left out.", False
     )
     fields: Mapping[str, Mapping[str, Any]] | None = option(None, "", False)  # the config's [fields.NAME] tables
 
+    def histories(self) -> dict[str, str]:
+        """By column: the field whose ids it lists. A name may hold a colon itself, so the middle one divides them."""
+        halves = [
+            (parts[: len(parts) // 2], parts[len(parts) // 2 :]) for parts in (each.split(":") for each in self.history)
+        ]
+        if not all(column and all(owner) for column, owner in halves):
+            raise OptionError(f"--history: expected COL:FIELD, such as recent:ad_id, got {quoted(self.history)}")
+        return {":".join(column): ":".join(owner) for column, owner in halves}
+
+    def columns_of_kind(self, kind: str) -> Names:
+        return tuple(self.histories()) if kind == "history" else getattr(self, kind)
+
     def named_columns(self) -> list[str]:
-        lists = (getattr(self, name) for name in (*FIELD_KINDS, "ignore", "context"))
+        lists = (*map(self.columns_of_kind, FIELD_KINDS), self.ignore, self.context)
         return [
             *filter(None, [self.label, self.weight]),
             *(name for names in lists for name in names),

@@ -1,13 +1,24 @@
 """What a model reads from a log: its label, its fields and their kinds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from clickrate.field_kinds import CATEGORY_CELL, FIELD_KINDS, LIST_CELL, NUMBER_CELL, TIME_CELL, FieldKind, Kind
+from clickrate.field_kinds import (
+    CATEGORY_CELL,
+    FIELD_KINDS,
+    LIST_CELL,
+    NUMBER_CELL,
+    TIME_CELL,
+    VECTOR_SLOT,
+    FieldKind,
+    Kind,
+)
 
 TimeFormat = Literal["epoch", "yymmddhh", "yyyymmdd", "elapsed"]
 Readings = Literal[1, 2]
 LATEST_READINGS: Readings = 2
+_COMPONENTS_A_SLOT, _SLOTS_A_VECTOR = 16, 8
 _NUMBERS_AS_TIME = {"yymmddhh": "YYMMDDHH", "yyyymmdd": "YYYYMMDD[HH[MM[SS]]]"}
 
 
@@ -23,11 +34,27 @@ class Field:
     max_values: int | None = None
     hash_buckets: int | None = None
     table: str | None = None  # the field whose embedding table it borrows; else it owns one
+    exact: bool = False  # ids: never match PHONE to phone, or 1.50 to 1.5
+    weighted: bool = False  # lists: a member may end in :weight
+    local_time: bool = False  # timestamp: the hour is the one that is written, whatever its offset
+    length: int = 0  # vector
+    readings: Readings = LATEST_READINGS  # the rules that turn its values into cells. A version keeps its own
 
     @property
     def slots(self) -> tuple[str, ...]:
         """The names of the embeddings that this field gives the network."""
-        return tuple(self.name + suffix for suffix in self.traits.slots)
+        return tuple(self.name + suffix for suffix in self.slot_kinds)
+
+    @property
+    def slot_kinds(self) -> Mapping[str, int]:
+        parts = self.vector_parts
+        return {f":{part[0]}-{part[-1]}": VECTOR_SLOT for part in parts} if len(parts) > 1 else self.traits.slots
+
+    @property
+    def vector_parts(self) -> list[range]:
+        """The components that each of a vector's slots takes. One embedding is too narrow for a long vector."""
+        count = min(-(-self.length // _COMPONENTS_A_SLOT), _SLOTS_A_VECTOR)
+        return [range(part * self.length // count, (part + 1) * self.length // count) for part in range(count)]
 
     @property
     def traits(self) -> FieldKind:
@@ -46,6 +73,11 @@ class Field:
         return self.traits.cell == LIST_CELL
 
     @property
+    def holds_vector(self) -> bool:
+        """A vector is held as a list is."""
+        return self.traits.members == "numbers"
+
+    @property
     def holds_time(self) -> bool:
         return self.traits.cell == TIME_CELL
 
@@ -60,7 +92,12 @@ class Field:
 
     def filled_in(self, template: str) -> str:
         as_time = _NUMBERS_AS_TIME.get(self.time_format, "epoch seconds or milliseconds")
-        return template.format(separator=self.separator, number_as_time=as_time)
+        return template.format(
+            separator=self.separator,
+            length=self.length,
+            other_times=" text, as this field takes the local hour" if self.local_time else f", or {as_time}",
+            zone="the local " if self.local_time else "",
+        )
 
 
 @dataclass(frozen=True)
@@ -70,7 +107,11 @@ class Schema:
     columns: tuple[str, ...] = ()  # of the training log in its order, to name those of a headerless file
     skipped: dict[str, str] = field(default_factory=dict)  # column -> why
     weight: str | None = None
-    readings: Readings = 1  # the rules by which raw values become cells. A version keeps those that it was trained with
+    impressions: str | None = None  # in a report: the column that the label counts clicks out of
+
+    @property
+    def readings(self) -> Readings:
+        return min((field.readings for field in self.fields), default=LATEST_READINGS)
 
     @property
     def names(self) -> list[str]:
@@ -79,7 +120,7 @@ class Schema:
     @property
     def unused(self) -> list[str]:
         """Columns that a request may carry, though no score depends on them."""
-        return [self.label, *([self.weight] if self.weight else []), *self.skipped]
+        return [self.label, *filter(None, [self.weight, self.impressions]), *self.skipped]
 
     @property
     def slots(self) -> list[str]:
@@ -104,11 +145,20 @@ class Schema:
         for name in (name for name in now if name in before):
             changes += [
                 f"the {key} of {name} was {getattr(before[name], key)} and is {getattr(now[name], key)}"
-                for key in ("kind", "separator", "time_format", "hash_buckets", "table")
+                for key in (
+                    "kind",
+                    "separator",
+                    "time_format",
+                    "hash_buckets",
+                    "table",
+                    "weighted",
+                    "local_time",
+                    "length",
+                )
                 if getattr(before[name], key) != getattr(now[name], key)
             ]
         return ", ".join(changes)
 
-    def slots_of(self, slot_kind: int) -> list[int]:
-        kinds = [kind for field in self.fields for kind in field.traits.slots.values()]
-        return [slot for slot, kind in enumerate(kinds) if kind == slot_kind]
+    def slots_of(self, *slot_kinds: int) -> list[int]:
+        kinds = [kind for field in self.fields for kind in field.slot_kinds.values()]
+        return [slot for slot, kind in enumerate(kinds) if kind in slot_kinds]

@@ -3,7 +3,8 @@ import pytest
 
 from clickrate import Scorer
 from clickrate.encoding.counting import FIFTHS, Counter
-from clickrate.encoding.fitting import fit_vocabulary, frame_encoder
+from clickrate.encoding.fitting import fit_vocabulary
+from clickrate.encoding.frame import frame_encoder
 from clickrate.encoding.lookup import BLOCK_ROWS
 from clickrate.options import Options
 from clickrate.requests.python_values import request_body

@@ -169,11 +169,13 @@ def test_a_version_whose_samples_score_differently_does_not_load(own_models):
 def test_readings_of_a_later_release_ask_for_an_upgrade(own_models):
     folder = Store(own_models).live_folder()
     manifest = read_manifest(folder)
-    manifest.fields = replace(manifest.fields, readings=99)
+    manifest.fields = replace(
+        manifest.fields, fields=tuple(replace(each, readings=99) for each in manifest.fields.fields)
+    )
     with pytest.warns(UserWarning, match="serializer"):
         manifest.write(folder)
 
-    with pytest.raises(VersionError, match=r"fields\.readings.*upgrade"):
+    with pytest.raises(VersionError, match=r"readings.*upgrade"):
         Scorer(folder)
 
 

@@ -1,5 +1,6 @@
 """Why this score: what the encoder made of each value, and how far it moves the logit."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -16,8 +17,10 @@ from clickrate.schema import Field
 from clickrate.scoring.scorer import Model
 from clickrate.terminal import aligned
 from clickrate.values.cells import MISSING, Cells, as_bytes
+from clickrate.values.lists import components
 from clickrate.values.packed import OMITTED
-from clickrate.values.spelling import DECIMAL, scan_decimal
+from clickrate.values.spelling import DECIMAL, scan_decimal, text_fingerprint, word_fingerprint
+from clickrate.values.timestamps import clock_seconds
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,9 @@ def explain(model: Model, body: bytes) -> list[Explanation]:
             counts = tally[model.encoder.slots[:, COLUMN] == column].sum(0)
             missing = words[column] == MISSING
             read_as, moved = (
-                (None, 0.0) if missing else (_read_as(field, value, words[column]), float(logit[0] - without[column]))
+                (None, 0.0)
+                if missing
+                else (_read_as(field, value, words[column], cells.heap), float(logit[0] - without[column]))
             )
             effects.append(Effect(field.name, read_as, _state(counts), moved))
         explanations.append(Explanation(float(sigmoid(logit)[0]), sorted(effects, key=lambda each: -abs(each.logit))))
@@ -69,33 +74,55 @@ def _state(counts: Array) -> str:
     return "known" if not counts[UNSEEN_TALLY] else "partly unseen" if counts[KNOWN_TALLY] else "unseen"
 
 
-def _read_as(field: Field, value: Any, cell: np.uint64) -> Any:
+def _read_as(field: Field, value: Any, cell: np.uint64, heap: Array) -> Any:
     number = float(cell.view(np.float64))
     if field.holds_number:
         return number if np.isfinite(number) else str(number)
     if field.holds_time:
         try:
-            return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=number)).strftime("%a %Y-%m-%d %H:%M:%S UTC")
+            moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=clock_seconds(number))
         except OverflowError:
             return f"{number:.0f} s"
+        return moment.strftime(f"%a %Y-%m-%d %H:%M:%S {'local time' if field.local_time else 'UTC'}")
     if not field.holds_list:
-        return _spelling(value)
-    if isinstance(value, dict):
-        return {_spelling(key): float(weight) for key, weight in value.items()}
-    parts = (
-        part
-        for member in (value if isinstance(value, list) else [value])
-        if member is not None
-        for part in str(member).split(field.separator)
+        return _spelling(value, field)
+    if field.holds_vector:
+        numbers = components(np.array([cell]), heap, range(field.length))[0]
+        return [float(str(number)) if np.isfinite(number) else None for number in numbers]
+    # Whatever form the list came in, its members are those pieces of its text that give their fingerprints.
+    members = heap[int(cell) + 1 :][: 2 * int(heap[cell])]
+    spellings = _spellings_by_fingerprint(field, value)
+    ids, weights = [spellings.get(each, "?") for each in members[::2].tolist()], members[1::2].view(np.float64)
+    return (
+        ids if (weights == 1).all() and not isinstance(value, dict) else dict(zip(ids, weights.tolist(), strict=True))
     )
-    return [_spelling(part) for part in parts if part.strip()]
 
 
-def _spelling(value: Any) -> str:
+def _spellings_by_fingerprint(field: Field, value: Any) -> dict[int, str]:
+    texts = [str(each) for each in (value if isinstance(value, list | dict) else [value])]
+    is_text, cuts = field.traits.members == "words", re.escape(field.separator)
+    ways = (r"[\W_]", "") if is_text else (cuts, rf"[\[\]{{}}(),'\"{cuts}]", rf"[\[\]{{}}(),'\"\s:={cuts}]")
+    pieces = {piece.strip() for text in texts for way in ways for piece in re.split(way, text)} - {""}
+    pieces |= {piece.rpartition(":")[0] for piece in pieces if ":" in piece[1:]}
+    found = {}
+    for piece in sorted(pieces):
+        data, spelled = as_bytes(piece.encode()), _spelling(piece.lower() if is_text else piece, field)
+        found[
+            int(
+                word_fingerprint(data, 0, len(data))
+                if is_text
+                else text_fingerprint(data, 0, len(data), field.readings >= 2)
+            )
+        ] = spelled
+    return found
+
+
+def _spelling(value: Any, field: Field) -> str:
     """The plainest of the spellings that share this value's fingerprint."""
     text = str(value).strip()
     data = as_bytes(text.encode())
     if len(data) and scan_decimal(data, 0, len(data))[0] == DECIMAL:
         digits = f"{Decimal(text):f}"
-        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+        plainest = digits.rstrip("0").rstrip(".") if "." in digits else digits
+        return digits if "." in plainest and field.readings >= 2 else plainest
     return text.lower() if text.lower() in ("true", "false") else text

@@ -21,6 +21,8 @@ def _details(field: Field, note: str | None) -> str:
         "context" if field.context else "",
         field.time_format.upper() if field.holds_time and field.time_format != "epoch" else "",
         field.filled_in(field.traits.note),
+        "id:weight" if field.weighted else "",
+        f"with the embeddings of {field.table}" if field.table else "",
         f"read as missing: {', '.join(map(quoted, field.missing))}" if field.missing else "",
         note or "",
     ]
@@ -37,5 +39,7 @@ def schema_config(schema: Schema) -> str:
     for field in schema.fields:
         usual = vars(Field(field.name, field.kind, field.context))
         lines += ["", f"[fields.{toml(field.name)}]", f"kind = {toml(field.kind)}"]
-        lines += [f"{key} = {toml(value)}" for key, value in vars(field).items() if value != usual[key]]
+        lines += [
+            f"{key} = {toml(value)}" for key, value in vars(field).items() if value != usual[key] and key != "readings"
+        ]
     return "\n".join(lines) + "\n"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from clickrate.discovery.column_kinds import ColumnSample
+from clickrate.discovery.column_sample import ColumnSample
 from clickrate.discovery.log_schema import Discovered
 from clickrate.schema import Field
 
@@ -19,26 +19,28 @@ def example_rows(discovered: Discovered, count: int, seed: int) -> list[dict[str
     rows: list[dict[str, Any]] = [{} for _ in range(count)]
     for field in discovered.schema.fields:
         usual = _usual_values(field, discovered.profiles[field.name])
-        unusual = [None, _UNSEEN] if not field.is_measured else [None]
+        unusual = [None, _UNSEEN] if not (field.is_measured or field.holds_vector) else [None]
         for index, row in enumerate(rows):
             choices = unusual if index >= count // 2 and rng.random() < 0.3 else usual
             row[field.name] = choices[rng.integers(len(choices))]
     return rows
 
 
-def _usual_values(field: Field, profile: ColumnSample) -> list[Any]:
+def _usual_values(field: Field, sample: ColumnSample) -> list[Any]:
     if field.holds_time:
         return [datetime(2026, 1, day, 3 * day, tzinfo=UTC).isoformat() for day in range(1, 8)]
     if field.holds_number:
-        numbers = profile.as_number.view(np.float64)[profile.indices]
+        numbers = sample.as_number.view(np.float64)[sample.indices]
         numbers = numbers[np.isfinite(numbers)]
         quantiles = np.quantile(numbers, [0.2, 0.4, 0.6, 0.8], method="lower") if len(numbers) else [1]
         rounded = [float(f"{number:.2g}") for number in quantiles]
         return [int(number) if number.is_integer() and abs(number) < 1e15 else number for number in rounded]
-    common = np.argsort(-profile.counts, kind="stable")[:8]
-    common = common[profile.counts[common] >= max(_FREQUENT, profile.rows // 100)]
-    values = [text for text in profile.spellings.take(common).to_pylist() if text] or [_UNSEEN]
-    if field.holds_list:
-        members = sorted({member for text in values for member in text.split(field.separator)})[:8]
+    if field.holds_vector:
+        return np.random.default_rng(0).uniform(-0.5, 0.5, (2, field.length)).round(2).tolist()  # type: ignore[no-any-return]
+    common = np.argsort(-sample.counts, kind="stable")[:8]
+    common = common[sample.counts[common] >= max(_FREQUENT, sample.rows // 100)]
+    values = [text for text in sample.spellings.take(common).to_pylist() if text] or [_UNSEEN]
+    if field.holds_list and field.traits.members == "ids":
+        members = sorted({member.strip("[]{}()'\" ") for text in values for member in text.split(field.separator)})[:8]
         return [members[start : start + 2] for start in range(len(members))]
     return values

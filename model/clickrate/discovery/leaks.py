@@ -18,7 +18,7 @@ def refuse_leaks(schema: Schema, cells: Cells, labels: Array, options: SchemaOpt
     clicked = labels == 1
     if min(clicked.sum(), (~clicked).sum()) < _ENOUGH_OF_EACH_CLASS:
         return
-    trusted = [*(name for kind in FIELD_KINDS for name in getattr(options, kind)), *(options.fields or ())]
+    trusted = [*(name for kind in FIELD_KINDS for name in options.columns_of_kind(kind)), *(options.fields or ())]
     trusted = [name.strip().casefold() for name in (*trusted, *(inherited.names if inherited else ()))]
     for column, field in enumerate(schema.fields):
         how = None if field.name.casefold() in trusted else _giveaway(field, cells.words[:, column], clicked)

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationError
 
-from clickrate.discovery.column_kinds import ColumnSample, detailed, discover_field, reason_to_skip
+from clickrate.discovery.column_kinds import detailed, discover_field, reason_to_skip
+from clickrate.discovery.column_sample import ColumnSample
 from clickrate.errors import CellError, DataError, OptionError, quoted, suggestion
-from clickrate.field_kinds import FIELD_KINDS, Kind
+from clickrate.field_kinds import FIELD_KINDS, MAX_LIST_LENGTH, Kind
 from clickrate.logs.log import Batch, Log, as_written, find_column
 from clickrate.options import SchemaOptions, flag
 from clickrate.schema import LATEST_READINGS, Field, Readings, Schema
@@ -70,6 +71,7 @@ def discover_schema(
     undecided = {name for name in profiles if kind_of(name) is None}
     late = _late_values(log, {name: sample[name] for name in undecided if profiles[name].constant}, batches)
 
+    declares_lists = bool(options.multi or options.history)  # then --separator is theirs alone
     fields, notes = [], {}
     for name, profile in profiles.items():
         profile = profiles[name] = late.get(name, profile)
@@ -80,7 +82,7 @@ def discover_schema(
             field = detailed(Field(name, own["kind"]), profile, options.separator)
         else:
             try:
-                field = discover_field(profile, own.get("separator", options.separator))
+                field = discover_field(profile, own.get("separator", None if declares_lists else options.separator))
             except CellError as error:
                 raise DataError(
                     f"{log.name if name in late else _place(batches, error.row)}: {name}: {error.problem}"
@@ -92,7 +94,7 @@ def discover_schema(
             if field.missing and name not in late:
                 first = profile.first_row(profile.read(replace(field, missing=())) == UNREADABLE)
                 notes[name] = f"first at {_place(batches, first)}"
-        fields.append(_checked(replace(field, **own, context=name in context)))
+        fields.append(_checked(replace(field, **own, context=name in context, readings=readings)))
     if not fields:
         raise DataError(f"{log.name} has no column to learn from; skipped: {quoted(skipped, 300)}")
 
@@ -100,7 +102,7 @@ def discover_schema(
     fields.sort(key=lambda field: (not field.context, order.get(field.name, len(order))))
     skipped = {name: skipped[name] for name in columns if name in skipped}
     _refuse_unfit_tables(fields)
-    return Discovered(Schema(label, tuple(fields), tuple(columns), skipped, weight, readings), profiles, notes)
+    return Discovered(Schema(label, tuple(fields), tuple(columns), skipped, weight), profiles, notes)
 
 
 @dataclass(frozen=True)
@@ -119,20 +121,22 @@ class _Named:
 
 def _declared_settings(named: _Named, options: SchemaOptions) -> dict[str, dict[str, Any]]:
     """By column: the attributes of its Field that the config and the flags set."""
-    allowed = [name for name in Field.__dataclass_fields__ if name not in ("name", "context")]
+    allowed = [name for name in Field.__dataclass_fields__ if name not in ("name", "context", "readings")]
     settings: dict[str, dict[str, Any]] = {}
     for name, table in (options.fields or {}).items():
         for key in table.keys() - set(allowed):
             raise OptionError(f"[fields.{name}]: unknown setting {quoted(key)}{suggestion(key, allowed)}")
-        _checked(Field(name, **{"kind": "numeric", **table}))
+        _checked(Field(name, **{"kind": "numeric", "length": int(table.get("kind") == "vector"), **table}))
         settings[str(named.one(name, "[fields]"))] = dict(table)
-    by_kind = {kind: named.all(getattr(options, kind), flag(kind)) for kind in FIELD_KINDS}
+    by_kind = {kind: named.all(options.columns_of_kind(kind), flag(kind)) for kind in FIELD_KINDS}
     _refuse_two_roles({flag(kind): names for kind, names in by_kind.items()})
     for name in named.all(options.ignore, "--ignore"):
         settings.pop(name, None)
     for kind, names in by_kind.items():
         for name in names:
             settings.setdefault(name, {})["kind"] = kind
+    for name, owner in options.histories().items():
+        settings[str(named.one(name, "--history"))]["table"] = named.one(owner, "--history")
     if options.separator is not None:
         _checked(Field("--separator", "multi", separator=options.separator))
     return settings
@@ -147,9 +151,11 @@ def _refuse_two_roles(roles: dict[str, set[Any]]) -> None:
 
 
 def _refuse_unfit_tables(fields: list[Field]) -> None:
-    owners = [field.name for field in fields if not (field.table or field.is_measured)]
+    owners = [field.name for field in fields if not (field.table or field.is_measured or field.holds_vector)]
     for field in fields:
-        if field.table and (field.is_measured or field.table not in owners):
+        if field.kind == "history" and not field.table:
+            raise OptionError(f"[fields.{field.name}]: a history needs table, the field whose ids it lists")
+        if field.table and (field.is_measured or field.holds_vector or field.table not in owners):
             raise OptionError(
                 f"{field.name} cannot share the embeddings of {quoted(field.table)}: both must be fields of ids, and "
                 f"that one must have its own{suggestion(field.table, owners)}"
@@ -167,6 +173,8 @@ def _checked(field: Field) -> Field:
         raise OptionError(f"[fields.{field.name}] {first['loc'][0]}: {first['msg']}") from None
     if len(field.separator) != 1 or not field.separator.isascii():
         raise OptionError(f"{field.name}: a separator is one ASCII character, got {quoted(field.separator)}")
+    if field.holds_vector != (1 <= field.length <= MAX_LIST_LENGTH):
+        raise OptionError(f"{field.name}: a vector, and no other field, has a length from 1 to {MAX_LIST_LENGTH:,}")
     if any(size is not None and size < 1 for size in (field.min_count, field.max_values, field.hash_buckets)):
         raise OptionError(f"[fields.{field.name}]: min_count, max_values and hash_buckets are 1 or more")
     return field
@@ -188,11 +196,15 @@ def _joined(name: str, parts: Iterable[pa.Array | pa.ChunkedArray]) -> pa.Array:
     arrays = [plain(part) for part in parts]
     nested = [array for array in arrays if pa.types.is_nested(array.type)]
     try:
-        return nested[0] if nested else pa.concat_arrays([as_text(array) for array in arrays])
+        return _same_type(nested) if nested else pa.concat_arrays([as_text(array) for array in arrays])
     except pa.ArrowException:
         raise DataError(
             f"{name}: a column of {arrays[0].type} is not text or numbers; declare its kind or --ignore it"
         ) from None
+
+
+def _same_type(arrays: list[pa.Array]) -> pa.Array:
+    return pa.concat_arrays([array for array in arrays if array.type == arrays[0].type])
 
 
 def _place(batches: list[Batch], row: int) -> str:

@@ -9,7 +9,7 @@ from numpy import uint64
 
 from clickrate.encoding.lookup import COLUMN, KIND, TABLE, prefetched_keys, slot_key
 from clickrate.encoding.vocabulary import empty_vocabulary, find, insert
-from clickrate.field_kinds import LIST_SLOT
+from clickrate.field_kinds import LIST_SLOT, VECTOR_SLOT
 from clickrate.kernels.compiling import Array, Word, as_int, inlined, kernel, prefetch, prefetch_run
 from clickrate.values.cells import MISSING, Cells
 from clickrate.version_files import COUNTS
@@ -152,6 +152,8 @@ def _count(
             column, table = uint64(slots[slot, COLUMN]), slots[slot, TABLE]
             for ahead in range(start + _BLOCK_ROWS + slot, min(start + 2 * _BLOCK_ROWS, len(rows)), len(slots)):
                 prefetch_run(words, rows[ahead] * words.shape[1], words.shape[1])
+            if slots[slot, KIND] == VECTOR_SLOT:
+                continue
             if slots[slot, KIND] == LIST_SLOT:
                 for index in range(len(block)):
                     cell = words[block[index], column]

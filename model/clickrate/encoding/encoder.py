@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickrate.encoding.lookup import BLOCK_ROWS, HASH_BUCKETS, KIND, TABLE, look_up, look_up_lists
+from clickrate.encoding.list_lookup import look_up_lists
+from clickrate.encoding.lookup import (
+    BLOCK_ROWS,
+    COLUMN,
+    COMPONENTS,
+    FIRST_COMPONENT,
+    HASH_BUCKETS,
+    KIND,
+    TABLE,
+    look_up,
+)
 from clickrate.field_kinds import HASHED_SLOT, LIST_SLOT
 from clickrate.kernels.compiling import Array
 from clickrate.values.cells import MISSING, Cells
@@ -43,14 +53,15 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoder:
-    slots: Array  # (F, 5) int64, see lookup.py
+    slots: Array  # (F, 9) int64, see lookup.py
     edges: Array  # (F, BUCKETS) float32 between the buckets of a number
     scaling: Array  # (F, 2) float64: what to subtract from a magnitude, and what to multiply it (or a weight) by
+    standards: Array  # (rows, 2) float32: the same for a vector's components, by their rows of the table
     vocabulary: Array  # see vocabulary.py
 
     @cached_property
     def list_slots(self) -> Array:
-        return np.flatnonzero(self.slots[:, KIND] == LIST_SLOT)
+        return np.flatnonzero(self.slots[:, KIND] >= LIST_SLOT)
 
     def new_tally(self) -> Array:
         """(F, 3): how many values of each slot were known, unseen and missing."""
@@ -68,32 +79,38 @@ class Encoder:
         if not len(self.list_slots):
             return Encoded(ids, values, np.empty((rows, 0), np.int32), _NO_INTEGERS, _NO_WEIGHTS, _NO_INTEGERS, shared)
 
-        offsets, inverse = np.unique(cells.words[:, slots[self.list_slots, 0]], return_inverse=True)
-        bags = inverse.astype(np.int32, order="C")
-        count = int(cells.heap[offsets[offsets != MISSING]].sum())
+        list_slots = slots[self.list_slots]
+        lists = np.ascontiguousarray(cells.words[:, list_slots[:, COLUMN]])
+        # The slots of one vector share its cell. A place within the vector tells their bags apart.
+        places = np.where(lists == MISSING, MISSING, lists + (list_slots[:, FIRST_COMPONENT] // 2).astype(np.uint64))
+        distinct, first, inverse = np.unique(places, return_index=True, return_inverse=True)
+        bags, first = inverse.astype(np.int32, order="C"), first[distinct != MISSING]
+        lengths = list_slots[first % len(list_slots), COMPONENTS]
+        count = int(np.where(lengths, lengths, cells.heap[lists.flat[first]].astype(np.int64)).sum())
         members, weights, owners = np.empty(count, np.int32), np.empty(count, np.float32), np.empty(count, np.int32)
-        summaries, out = np.full((len(offsets), 3), -1.0), (ids, values, members, weights, owners)
+        summaries, out = np.full((len(distinct), 3), np.nan), (ids, values, members, weights, owners)
         look_up_lists(
-            cells.heap, offsets, bags, self.list_slots, slots, self.scaling, self.vocabulary, fifths,
+            cells.heap, lists, bags, self.list_slots, slots, self.scaling, self.standards, self.vocabulary, fifths,
             summaries, out, tally,
         )  # fmt: skip
         return Encoded(ids, values, bags, members, weights, owners, shared)
 
     def save(self, folder: Path) -> None:
-        np.savez(folder / ENCODER, slots=self.slots, edges=self.edges, scaling=self.scaling)
+        np.savez(folder / ENCODER, slots=self.slots, edges=self.edges, scaling=self.scaling, standards=self.standards)
         np.save(folder / VOCABULARY, self.vocabulary)
 
     @classmethod
     def load(cls, folder: Path, vocabulary: Array | None = None) -> "Encoder":
         vocabulary = map_array(folder / VOCABULARY) if vocabulary is None else vocabulary
         with np.load(folder / ENCODER) as small:
-            return cls(_in_format_2(small["slots"]), small["edges"], small["scaling"], vocabulary)
+            standards = small.get("standards", np.zeros((0, 2), np.float32))
+            return cls(_in_format_2(small["slots"]), small["edges"], small["scaling"], standards, vocabulary)
 
 
 def _in_format_2(slots: Array) -> Array:
     """In format 1 each slot owned its table, and had a number of buckets whether it was hashed or not."""
     if slots.shape[1] > TABLE:
         return slots
-    slots = np.column_stack([slots, np.arange(len(slots))])
+    slots = np.column_stack([slots, np.arange(len(slots)), np.zeros((len(slots), COMPONENTS - TABLE), np.int64)])
     slots[slots[:, KIND] != HASHED_SLOT, HASH_BUCKETS] = 0
     return slots

@@ -24,14 +24,16 @@ from clickrate.field_kinds import (
 from clickrate.kernels.compiling import Array, Word, as_int, inlined, kernel, prefetch_run
 from clickrate.kernels.hashing import salted
 from clickrate.values.cells import MASKED, MISSING
+from clickrate.values.timestamps import clock_seconds
 
-COLUMN, KIND, FIRST_ROW, HASH_BUCKETS, TABLE = range(5)  # the columns of `slots`; 0 buckets is no hashing
+# The columns of `slots`. 0 buckets is no hashing. A key ends in its cell's VARIANT_BITS, then a 1. A LENIENT slot
+# ignores those bits, so that a value finds the one spelling of it that the table has.
+COLUMN, KIND, FIRST_ROW, HASH_BUCKETS, TABLE, VARIANT_BITS, LENIENT, FIRST_COMPONENT, COMPONENTS = range(9)
 MISSING_ROW, UNSEEN_ROW, FIRST_BUCKET_ROW = range(3)  # after a slot's first row
 KNOWN_TALLY, UNSEEN_TALLY, MISSING_TALLY = range(3)  # the columns of `tally`
 BUCKETS = 32
 BLOCK_ROWS = 64
-_MAX_DEVIATIONS = 6.0
-_MAX_WEIGHT = 100.0  # times the field's usual weight
+MAX_DEVIATIONS = 6.0
 _CELLS, _KEYS = range(2)
 _NO_KEY = uint64(0)
 _PROBES_AHEAD = 127
@@ -39,23 +41,30 @@ _LOGS = np.array([math.log(1 + count) for count in range(1024)])  # most numbers
 
 
 @inlined
-def _key(cell: Word, table: int, kind: int, hash_buckets: int) -> Word:
+def _key(cell: Word, table: int, kind: int, hash_buckets: int, variant_bits: int) -> Word:
     keyless = (cell == MISSING) | (cell == MASKED) | (kind == MINMAX_SLOT)
     if kind == NUMBER_SLOT:
         number = uint64(cell).view(float64)
         keyless |= number != np.floor(number)  # only a whole number may be an id
     elif hash_buckets:
-        cell %= uint64(hash_buckets)
+        cell, variant_bits = (cell >> uint64(variant_bits)) % uint64(hash_buckets), 0
     elif (kind == HOUR_SLOT or kind == WEEKDAY_SLOT) and not keyless:
-        hours = as_int(uint64(cell).view(float64)) // 3600
+        hours = as_int(clock_seconds(uint64(cell).view(float64))) // 3600
         cell = uint64(hours % 24 if kind == HOUR_SLOT else (hours // 24 + 3) % 7)
-    return _NO_KEY if keyless else salted(cell, table) | uint64(1)
+    low_bits = (uint64(2) << uint64(variant_bits)) - uint64(1)
+    key = salted(cell >> uint64(variant_bits), table) & ~low_bits | (cell << uint64(1) | uint64(1)) & low_bits
+    return _NO_KEY if keyless else key
+
+
+@inlined
+def ignored_bits_of(slot: int, slots: Array) -> Word:
+    return (uint64(2) << uint64(slots[slot, VARIANT_BITS] * slots[slot, LENIENT])) - uint64(1)
 
 
 @inlined
 def slot_key(cell: Word, slot: int, slots: Array) -> Word:
     """The vocabulary's key for a cell or list member, or 0 where it cannot have one."""
-    return _key(cell, slots[slot, TABLE], slots[slot, KIND], slots[slot, HASH_BUCKETS])
+    return _key(cell, slots[slot, TABLE], slots[slot, KIND], slots[slot, HASH_BUCKETS], slots[slot, VARIANT_BITS])
 
 
 @kernel
@@ -67,13 +76,13 @@ def slot_keys(cells: Array, slot: int, slots: Array, keys: Array) -> None:
 @inlined
 def prefetched_keys(cells: Array, slot: int, slots: Array, vocabulary: Array, keys: Array) -> None:
     """Each cell's `slot_key`, whose place is prefetched. The usual kinds get their own loops, which vectorise."""
-    table = slots[slot, TABLE]
+    table, variant_bits = slots[slot, TABLE], slots[slot, VARIANT_BITS]
     if slots[slot, KIND] == CATEGORY_SLOT:
         for index in range(len(cells)):
-            keys[index] = _key(cells[index], table, CATEGORY_SLOT, 0)
+            keys[index] = _key(cells[index], table, CATEGORY_SLOT, 0, variant_bits)
     elif slots[slot, KIND] == NUMBER_SLOT:
         for index in range(len(cells)):
-            keys[index] = _key(cells[index], table, NUMBER_SLOT, 0)
+            keys[index] = _key(cells[index], table, NUMBER_SLOT, 0, 0)
     else:
         for index in range(len(cells)):
             keys[index] = slot_key(cells[index], slot, slots)
@@ -101,6 +110,7 @@ def _bucket(edges: Array, number: float) -> int:
 def _fill_entries(
     cells: Array,
     keys: Array,
+    ignored_bits: Word,
     first_row: int,
     vocabulary: Array,
     fifths: Array,
@@ -111,7 +121,9 @@ def _fill_entries(
     """What the vocabulary has for the cells of one slot. Spends `keys`. Gives how many were unseen, and missing."""
     payloads, strangers, absent = keys, 0, 0
     for index in range(len(cells)):
-        payloads[index] = fitted_payload(vocabulary, keys[index], as_int(fifths[index]) if len(fifths) else 0)
+        payloads[index] = fitted_payload(
+            vocabulary, keys[index], ignored_bits, as_int(fifths[index]) if len(fifths) else 0
+        )
     for index in range(len(cells)):
         own_row, rates[index], magnitudes[index] = unpacked(payloads[index])
         missing = cells[index] == MISSING
@@ -132,7 +144,7 @@ def _fill_numbers(
             if ids[index] == first_row + UNSEEN_ROW:
                 ids[index] = first_row + FIRST_BUCKET_ROW + _bucket(edges, number)
             magnitude = ((log_scale(number) if logged else number) - centre) * gain
-            magnitudes[index] = min(max(magnitude, -_MAX_DEVIATIONS), _MAX_DEVIATIONS)
+            magnitudes[index] = min(max(magnitude, -MAX_DEVIATIONS), MAX_DEVIATIONS)
 
 
 @kernel
@@ -173,13 +185,21 @@ def look_up(
             for later in range(start + block + prefetched - first, min(start + 2 * block, rows), count - first + ahead):
                 _prefetch_row(later, words, ids, values)  # each turn takes its share of the next block
             slot = prefetched - ahead
-            if slot < first or slots[slot, KIND] == LIST_SLOT:
+            if slot < first or slots[slot, KIND] >= LIST_SLOT:
                 continue
             at, done = uint64(slot), 1 if slot < copied else block
             cells, keys = scratch[at, _CELLS, :done], scratch[at, _KEYS]
             kind, first_row = slots[at, KIND], slots[at, FIRST_ROW]
             unseen, absent = _fill_entries(
-                cells, keys, first_row, vocabulary, fifths[start:], slot_ids, magnitudes, rates
+                cells,
+                keys,
+                ignored_bits_of(slot, slots),
+                first_row,
+                vocabulary,
+                fifths[start:],
+                slot_ids,
+                magnitudes,
+                rates,
             )
             if kind == NUMBER_SLOT or kind == MINMAX_SLOT:
                 unseen = 0
@@ -235,48 +255,3 @@ def _differ(one: Array, other: Array, count: int) -> bool:
     for at in range(count):
         bits |= one[at] ^ other[at]
     return bool(bits != 0)
-
-
-@kernel
-def look_up_lists(
-    heap: Array,
-    offsets: Array,
-    bags: Array,
-    list_slots: Array,
-    slots: Array,
-    scaling: Array,
-    vocabulary: Array,
-    fifths: Array,
-    bag_summaries: Array,
-    out: tuple[Array, Array, Array, Array, Array],
-    tally: Array,
-) -> None:
-    """Do for lists what `look_up` does for the rest. A bag is one distinct list, at offsets[bag] in the heap.
-
-    bag_summaries (bags, 3) starts at -1, and keeps each bag's length, mean click rate and share of unseen members.
-    """
-    ids, values, members, weights, owners = out
-    filled = 0
-    for row in range(len(bags)):
-        fifth = as_int(fifths[row]) if len(fifths) else 0
-        for index, slot in enumerate(list_slots):
-            bag, first_row = bags[row, index], slots[slot, FIRST_ROW]
-            if offsets[bag] == MISSING:
-                ids[row, slot], values[row, 0, slot], values[row, 1, slot] = first_row + MISSING_ROW, 0, 0
-                tally[slot, MISSING_TALLY] += 1
-                continue
-            summary, start = bag_summaries[bag], as_int(offsets[bag])
-            if summary[0] < 0:
-                length, rates, unseen = as_int(heap[start]), 0.0, 0
-                for at in range(start + 1, start + 1 + 2 * length, 2):
-                    own_row, rate, _ = unpacked(fitted_payload(vocabulary, slot_key(heap[at], slot, slots), fifth))
-                    weight = uint64(heap[at + 1]).view(float64) * scaling[slot, 1]
-                    weight = min(max(weight, -_MAX_WEIGHT), _MAX_WEIGHT)
-                    members[filled] = own_row if own_row > 0 else first_row + UNSEEN_ROW
-                    weights[filled], owners[filled] = weight / np.sqrt(length), bag
-                    filled, rates, unseen = filled + 1, rates + rate * weight, unseen + (own_row == 0)
-                summary[0], summary[1], summary[2] = length, rates / length, unseen / length
-            ids[row, slot] = first_row + FIRST_BUCKET_ROW
-            values[row, 0, slot], values[row, 1, slot] = np.log(summary[0]), summary[1]
-            tally[slot, KNOWN_TALLY] += 1 - summary[2]
-            tally[slot, UNSEEN_TALLY] += summary[2]

@@ -29,10 +29,10 @@ def prefetch_key(vocabulary: Array, key: Word) -> None:
 
 
 @inlined
-def find(vocabulary: Array, key: Word) -> int:
-    """The place of `key`, or the free place where it belongs."""
+def find(vocabulary: Array, key: Word, ignored_bits: Word = 0) -> int:
+    """The place of `key`, or the free place where it belongs. The lowest bits do not decide where that is."""
     place = _home(vocabulary, key)
-    while vocabulary[uint64(place), 0] != key and vocabulary[uint64(place), 0] != 0:
+    while vocabulary[uint64(place), 0] ^ key > uint64(ignored_bits) and vocabulary[uint64(place), 0] != 0:
         place = place + 1 if place + 1 < len(vocabulary) else 0
     return place
 
@@ -83,9 +83,9 @@ def _write_payloads(vocabulary: Array, places: Array, rows: Array, statistics: A
 
 
 @inlined
-def fitted_payload(vocabulary: Array, key: Word, fifth: int) -> Word:
+def fitted_payload(vocabulary: Array, key: Word, ignored_bits: Word, fifth: int) -> Word:
     """With the statistics of that fifth alone. No key finds a free place, whose payload is 0."""
-    place, half = uint64(find(vocabulary, key)), uint64(3 + fifth)
+    place, half = uint64(find(vocabulary, key, ignored_bits)), uint64(3 + fifth)
     statistics = vocabulary[place, half >> uint64(1)] >> (uint64(32) * (half & uint64(1)))
     return statistics << uint64(32) | uint64(np.uint32(vocabulary[place, 1]))
 

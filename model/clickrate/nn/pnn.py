@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from clickrate.field_kinds import LIST_SLOT, NUMBER_SLOT
+from clickrate.field_kinds import LIST_SLOT, NUMBER_SLOT, VECTOR_SLOT
 from clickrate.footprint import row_bytes
 from clickrate.nn.embedding import FieldEmbedding, looked_up
 from clickrate.nn.products import FactorizedProduct, InnerProduct, KernelProduct, OuterProduct, ProductInNetwork
@@ -23,7 +23,7 @@ class PNN(nn.Module):
         count, width, units = len(schema.slots), options.embedding_dim, options.hidden_units[0]
         minmax = schema.slots_of(NUMBER_SLOT) if options.numbers == "minmax" else []
         multiplied = [slot for slot in range(count) if slot not in minmax]
-        self.embedding = FieldEmbedding(count, width, schema.slots_of(LIST_SLOT), minmax)
+        self.embedding = FieldEmbedding(count, width, schema.slots_of(LIST_SLOT, VECTOR_SLOT), minmax)
         self.dropout = nn.Dropout(options.embedding_dropout)
         self.row_bytes = row_bytes(count, vars(options))
 

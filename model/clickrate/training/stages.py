@@ -12,7 +12,8 @@ import torch
 from clickrate import metrics
 from clickrate.encoding.counting import Counter
 from clickrate.encoding.encoder import Encoded, Encoder
-from clickrate.encoding.fitting import FittedVocabulary, fit_vocabulary, frame_encoder
+from clickrate.encoding.fitting import FittedVocabulary, fit_vocabulary
+from clickrate.encoding.frame import frame_encoder
 from clickrate.encoding.lookup import BUCKETS, FIRST_BUCKET_ROW, FIRST_ROW, KIND
 from clickrate.errors import TrainingError
 from clickrate.field_kinds import MINMAX_SLOT

@@ -1,15 +1,18 @@
 """Arrow tables to cells."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickrate.errors import CellError, DataError
+from clickrate.errors import CellError, DataError, quoted
 from clickrate.kernels.compiling import Array, read_only
 from clickrate.schema import Field
 from clickrate.values.cells import Cells, Rules, as_bytes
-from clickrate.values.columns import Column, Lists, Seconds, Texts, read_columns
+from clickrate.values.columns import Column, Lists, Seconds, Texts, Vectors, read_columns
 
+_WEIGHT_NAME = re.compile(r"(?i)weight|value|score|w")
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -77,9 +80,10 @@ def as_column(field: Field, values: pa.Array | pa.ChunkedArray) -> Column:
     kind, measured = values.type, field.is_measured
     try:
         if pa.types.is_nested(kind):
-            return _lists(values)
+            return _lists(field, values)
         if field.holds_time and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
             values = values.cast(pa.timestamp("ms")) if pa.types.is_date(kind) else values
+            values = pc.local_timestamp(values) if field.local_time else values
             ticks = values.cast(pa.int64())
             seconds = ticks.fill_null(0).to_numpy() // _PER_SECOND[values.type.unit]
             return Seconds(np.where(ticks.is_valid().to_numpy(zero_copy_only=False), seconds, np.nan))
@@ -113,7 +117,7 @@ def _texts(values: pa.Array) -> Texts:
     return Texts(data, read_only(starts), read_only(stops))
 
 
-def _lists(values: pa.Array) -> Lists:
+def _lists(field: Field, values: pa.Array) -> Lists | Vectors:
     if pa.types.is_struct(values.type):  # what DataFrames and Parquet writers make of {"id": weight}
         rows = [[pair for pair in (row or {}).items() if pair[1] is not None] for row in values.to_pylist()]
         values = pa.array(rows, pa.map_(pa.string(), pa.float64()))
@@ -122,7 +126,14 @@ def _lists(values: pa.Array) -> Lists:
     bounds = np.zeros(len(values) + 1, np.int64)
     np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy(), out=bounds[1:])
     members = plain(pc.list_flatten(values))
-    if pa.types.is_struct(members.type) and members.type.num_fields == 2:
+    if field.holds_vector and (pa.types.is_floating(members.type) or pa.types.is_integer(members.type)):
+        return Vectors(np.require(_floats(members), requirements="W"), bounds)
+    if pa.types.is_struct(members.type):
+        names = [each.name for each in members.type]
+        if len(names) != 2 or (field.readings >= 2 and not _WEIGHT_NAME.fullmatch(names[1])):
+            raise DataError(
+                f"{field.name}: its lists hold records of {quoted(names)}; keep only their ids, or --ignore it"
+            )
         ids, weights = members.flatten()
         return Lists(_texts(plain(ids)), _floats(weights).copy(), bounds)
     return Lists(_texts(members), np.ones(len(members)), bounds)

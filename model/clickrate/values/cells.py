@@ -1,8 +1,8 @@
 """A cell is one raw value, read into 64 bits that do not depend on any vocabulary.
 
 A category is its fingerprint; a number or a timestamp (in seconds) is a float64; a multi-valued cell is the
-offset of a list in the heap. heap[0] is the number of words in use. A list is its length, then a fingerprint
-and a float64 weight for each member. Every way in (JSON, files, tables, tensors) ends in these functions.
+offset of a list in the heap (lists.py). heap[0] is the number of words in use. Every way in (JSON, files, tables,
+tensors) ends in these functions.
 """
 
 from collections.abc import Sequence
@@ -12,10 +12,11 @@ import numpy as np
 from numpy import uint64
 
 from clickrate.errors import quoted
-from clickrate.field_kinds import CATEGORY_CELL, MAX_LIST_LENGTH, NUMBER_CELL, TIME_CELL
+from clickrate.field_kinds import CATEGORY_CELL, NUMBER_CELL, TIME_CELL
 from clickrate.kernels.compiling import Array, Word, as_int, inlined, kernel, read_only
 from clickrate.kernels.hashing import salted
 from clickrate.schema import Field, TimeFormat
+from clickrate.values.missing import MISSING_WORDS
 from clickrate.values.spelling import (
     bytes_fingerprint,
     integer_fingerprint,
@@ -24,13 +25,13 @@ from clickrate.values.spelling import (
     text_number,
     trim,
 )
-from clickrate.values.timestamps import iso_seconds, number_seconds
+from clickrate.values.timestamps import EPOCH, iso_seconds, number_seconds
 
 # Three NaNs, so that no number is taken for one of them.
 MISSING, UNREADABLE, MASKED = (uint64(0x7FF8_0000_0000_0000 + tag) for tag in range(3))
-MAX_WEIGHT = 1e30
-MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "--", "?")
-_BRACKETS, _AFTER_BRACKET = tuple(b"[{"), tuple(b"\"'-]}0123456789")
+# A field's style, in bits: its separator, these flags, and a vector's length.
+SEPARATOR_BITS, LENGTH_SHIFT = 255, 16
+READINGS_2, WITH_WEIGHTS, AS_WORDS, AS_NUMBERS, IN_LOCAL_TIME = (256 << bit for bit in range(5))
 
 
 class Cells(NamedTuple):
@@ -41,14 +42,25 @@ class Cells(NamedTuple):
         return Cells(self.words[rows], self.heap)
 
 
+def _style(field: Field) -> int:
+    flags = {
+        READINGS_2: field.readings >= 2,
+        WITH_WEIGHTS: field.weighted,
+        AS_WORDS: field.traits.members == "words",
+        AS_NUMBERS: field.holds_vector,
+        IN_LOCAL_TIME: field.local_time,
+    }
+    return ord(field.separator) | sum(flag for flag, is_set in flags.items() if is_set) | field.length << LENGTH_SHIFT
+
+
 class Rules:
     """How each field's values are read, in the form that the kernels take."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
         formats = get_args(TimeFormat)
-        self.by_column = np.array(  # (fields, 3)
-            [(field.traits.cell, ord(field.separator), formats.index(field.time_format)) for field in fields]
+        self.by_column = np.array(  # (fields, 3): what its cells are, its style, its time format
+            [(field.traits.cell, _style(field), formats.index(field.time_format)) for field in fields]
         )
         words = [(-1, word) for word in MISSING_WORDS]
         words += [(column, word) for column, field in enumerate(fields) for word in field.missing]
@@ -103,6 +115,8 @@ def number_cell(number: float, column: int, rules: Array) -> Word:
     """For a numeric or timestamp field."""
     if np.isnan(number):
         return MISSING
+    if rules[column, 1] & IN_LOCAL_TIME and rules[column, 2] == EPOCH:
+        return UNREADABLE  # it does not say what the local hour was
     return _float_cell(number if rules[column, 0] == NUMBER_CELL else number_seconds(number, rules[column, 2]))
 
 
@@ -119,7 +133,8 @@ def _measure_cell(data: Array, start: int, stop: int, column: int, rules: Array,
     number = text_number(data, start, stop)
     if not np.isnan(number):
         return number_cell(number, column, rules)
-    cell = _float_cell(iso_seconds(data, start, stop)) if rules[column, 0] == TIME_CELL else UNREADABLE
+    local = rules[column, 1] & IN_LOCAL_TIME != 0
+    cell = _float_cell(iso_seconds(data, start, stop, local)) if rules[column, 0] == TIME_CELL else UNREADABLE
     if cell == UNREADABLE:
         usual, own = _word_key(data, start, stop, -1), _word_key(data, start, stop, column)
         for word in missing_words:
@@ -135,59 +150,8 @@ def text_cell(data: Array, start: int, stop: int, column: int, rules: Array, mis
     if start == stop:
         return MISSING
     if rules[column, 0] == CATEGORY_CELL:
-        return text_fingerprint(data, start, stop)
+        return text_fingerprint(data, start, stop, rules[column, 1] & READINGS_2 != 0)
     count = short_count(data, start, stop)
     if count >= 0 and rules[column, 0] == NUMBER_CELL:
         return number_cell(np.float64(count), column, rules)
     return _measure_cell(data, start, stop, as_int(column), rules, missing_words)
-
-
-@inlined
-def open_list(heap: Array) -> None:
-    heap[heap[0]] = 0
-
-
-@inlined
-def add_member(heap: Array, fingerprint: Word, weight: float) -> bool:
-    """Add to the open list; False if it cannot take the member."""
-    start = as_int(heap[0])
-    length = as_int(heap[start])
-    if length == MAX_LIST_LENGTH or not abs(weight) <= MAX_WEIGHT:
-        return False
-    heap[start + 1 + 2 * length] = fingerprint
-    heap[start + 2 + 2 * length] = np.float64(weight).view(uint64)
-    heap[start] = length + 1
-    return True
-
-
-@kernel
-def add_text_members(heap: Array, data: Array, start: int, stop: int, separator: int, weight: float) -> bool:
-    for end in range(start, stop + 1):
-        if end == stop or data[end] == separator:
-            first, last = trim(data, start, end)
-            if first < last and not add_member(heap, text_fingerprint(data, first, last), weight):
-                return False
-            start = end + 1
-    return True
-
-
-@inlined
-def close_list(heap: Array) -> Word:
-    start = heap[0]
-    if heap[start] == 0:
-        return MISSING
-    heap[0] = start + uint64(1) + uint64(2) * heap[start]
-    return start
-
-
-@kernel
-def text_list_cell(heap: Array, data: Array, start: int, stop: int, separator: int) -> Word:
-    if (
-        stop - start >= 2
-        and data[start] in _BRACKETS
-        and data[stop - 1] == data[start] + 2
-        and data[start + 1] in _AFTER_BRACKET
-    ):
-        return UNREADABLE  # a list or object written as text would become one unseen id
-    open_list(heap)
-    return close_list(heap) if add_text_members(heap, data, start, stop, separator, 1.0) else UNREADABLE

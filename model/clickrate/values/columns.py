@@ -10,19 +10,8 @@ from clickrate.errors import CellError
 from clickrate.field_kinds import LIST_CELL, NUMBER_CELL
 from clickrate.kernels.compiling import Array, as_int, kernel, prefetch
 from clickrate.schema import Field
-from clickrate.values.cells import (
-    UNREADABLE,
-    Cells,
-    Rules,
-    add_text_members,
-    close_list,
-    complaint,
-    integer_cell,
-    number_cell,
-    open_list,
-    text_cell,
-    text_list_cell,
-)
+from clickrate.values.cells import UNREADABLE, Cells, Rules, complaint, integer_cell, number_cell, text_cell
+from clickrate.values.lists import add_component, add_text_members, close_list, open_list, text_list_cell
 
 
 class Texts(NamedTuple):
@@ -41,13 +30,20 @@ class Lists(NamedTuple):
     bounds: Array  # int64
 
 
+class Vectors(NamedTuple):
+    """Row i holds numbers[bounds[i]:bounds[i + 1]]."""
+
+    numbers: Array  # float64
+    bounds: Array
+
+
 class Seconds(NamedTuple):
     """Timestamps that their source typed as such; NaN is missing."""
 
     values: Array
 
 
-Column = Texts | Lists | Seconds | Array
+Column = Texts | Lists | Vectors | Seconds | Array
 _PLAIN_NUMBER = np.array([[NUMBER_CELL, 0, 0]])
 
 
@@ -73,14 +69,19 @@ def _read(rules: Rules, columns: Sequence[Column], rows: int) -> tuple[Cells, in
         for field, column in zip(rules.fields, columns, strict=True)
         if field.holds_list and isinstance(column, Lists | Texts)
     ]
-    heap = rules.new_heap(sum(len(text.starts) + int((text.stops - text.starts).sum()) // 2 for text in texts))
+    numbers = sum(len(column.numbers) // 4 + rows for column in columns if isinstance(column, Vectors))
+    heap = rules.new_heap(
+        numbers + sum(len(text.starts) + int((text.stops - text.starts).sum()) // 2 for text in texts)
+    )
     by_field = np.empty((len(columns), rows), uint64)
     for index, (field, column, out) in enumerate(zip(rules.fields, columns, by_field, strict=True)):
         if isinstance(column, Seconds):
             _read_numbers(np.floor(column.values), 0, _PLAIN_NUMBER, out)
         elif isinstance(column, Lists):
             _refuse_misplaced_lists(field, column)
-            _read_lists(*column.members, column.weights, column.bounds, ord(field.separator), heap, out)
+            _read_lists(*column.members, column.weights, column.bounds, rules.by_column[index, 1], heap, out)
+        elif isinstance(column, Vectors):
+            _read_vectors(*column, rules.by_column[index, 1], heap, out)
         elif isinstance(column, Texts):
             _read_texts(*column, index, rules.by_column, rules.missing_words, heap, out)
         elif column.dtype.kind == "f":
@@ -103,6 +104,8 @@ def _value_at(column: Column, row: int) -> object:
         if (column.weights[members] == 1).all():
             return [_value_at(column.members, member) for member in members]
         return {_value_at(column.members, member): column.weights[member] for member in members}
+    if isinstance(column, Vectors):
+        return column.numbers[column.bounds[row] : column.bounds[row + 1]].tolist()
     if isinstance(column, Texts):
         return column.data[column.starts[row] : column.stops[row]].tobytes().decode(errors="replace")
     return (column.values if isinstance(column, Seconds) else column)[row].item()
@@ -152,7 +155,7 @@ def _read_lists(
     stops: Array,
     weights: Array,
     bounds: Array,
-    separator: int,
+    style: int,
     heap: Array,
     out: Array,
 ) -> None:
@@ -161,5 +164,15 @@ def _read_lists(
         readable = True
         for member in range(bounds[row], bounds[row + 1]):
             start, stop = starts[member], stops[member]
-            readable = readable and add_text_members(heap, data, start, stop, separator, weights[member])
-        out[row] = close_list(heap) if readable else UNREADABLE
+            readable = readable and add_text_members(heap, data, start, stop, style, weights[member])
+        out[row] = close_list(heap, style) if readable else UNREADABLE
+
+
+@kernel
+def _read_vectors(numbers: Array, bounds: Array, style: int, heap: Array, out: Array) -> None:
+    for row in range(len(out)):
+        open_list(heap)
+        readable = True
+        for at in range(bounds[row], bounds[row + 1]):
+            readable = readable and add_component(heap, numbers[at], style)
+        out[row] = close_list(heap, style) if readable else UNREADABLE

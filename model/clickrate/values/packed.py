@@ -10,18 +10,8 @@ from numpy import uint64
 
 from clickrate.field_kinds import CATEGORY_CELL, LIST_CELL, NUMBER_CELL
 from clickrate.kernels.compiling import Array, Word, as_int, inlined, kernel
-from clickrate.values.cells import (
-    MISSING,
-    UNREADABLE,
-    add_member,
-    add_text_members,
-    close_list,
-    integer_cell,
-    number_cell,
-    open_list,
-    text_cell,
-    text_list_cell,
-)
+from clickrate.values.cells import AS_NUMBERS, MISSING, UNREADABLE, integer_cell, number_cell, text_cell
+from clickrate.values.lists import add_component, add_member, add_text_members, close_list, open_list, text_list_cell
 from clickrate.values.spelling import boolean_fingerprint, integer_fingerprint, text_number, trim
 
 OMITTED = b""  # stands for a key that was left out: no JSON value decodes to bytes
@@ -102,10 +92,10 @@ def _read_weight(data: Array, at: int) -> tuple[float, int]:
 
 
 @kernel
-def _read_list(data: Array, at: int, separator: int, heap: Array) -> tuple[Word, int]:
+def _read_list(data: Array, at: int, style: int, heap: Array) -> tuple[Word, int]:
     outer, length, inside = _token(data, at)
     if outer == _TEXT:
-        return text_list_cell(heap, data, inside, inside + as_int(length), separator), inside + as_int(length)
+        return text_list_cell(heap, data, inside, inside + as_int(length), style), inside + as_int(length)
     members = 1
     if outer >= _ARRAY:
         members, at = as_int(length), inside
@@ -116,7 +106,11 @@ def _read_list(data: Array, at: int, separator: int, heap: Array) -> tuple[Word,
             start, stop = at, at + as_int(value)
             weight, at = _read_weight(data, stop) if outer == _MAP else (1.0, stop)
             # After a weight that is no number, `at` may point into the middle of it.
-            readable = not np.isnan(weight) and add_text_members(heap, data, start, stop, separator, weight)
+            readable = not np.isnan(weight) and add_text_members(heap, data, start, stop, style, weight)
+        elif style & AS_NUMBERS:
+            whole = np.float64(value) * (-1 if kind == _NEGATIVE else 1)
+            number = uint64(value).view(np.float64) if kind == _FLOAT else np.nan if kind == _NIL else whole
+            readable = (kind == _NIL and outer == _NIL) or (kind < _TEXT and add_component(heap, number, style))
         elif kind == _POSITIVE or kind == _NEGATIVE:
             readable = add_member(heap, integer_fingerprint(kind == _NEGATIVE, value), 1.0)
         elif kind == _BOOLEAN:
@@ -125,7 +119,7 @@ def _read_list(data: Array, at: int, separator: int, heap: Array) -> tuple[Word,
             readable = kind == _NIL
         if not readable:
             return UNREADABLE, at
-    return close_list(heap), at
+    return close_list(heap, style), at
 
 
 @inlined

@@ -1,6 +1,6 @@
 """One spelling of a value: its bytes to a 64-bit fingerprint, or to a number.
 
-Versions store these fingerprints, so any change here is a change of the version format.
+Versions store these fingerprints, so a change here needs new readings (schema.py).
 """
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy import uint64
 
 from clickrate.kernels.compiling import Array, Word, as_int, inlined, kernel, load_word
 from clickrate.kernels.hashing import mix, salted
+from clickrate.values.missing import NULL_MEMBERS
 
 # What `scan_decimal` found. "007", "+7" and "68e12345" are numbers only where a number is expected.
 NOT_A_NUMBER, DECIMAL, LOOSE_NUMBER = range(3)
@@ -17,6 +18,15 @@ _MANTISSA_FULL = uint64(10**18)  # from here on a mantissa has 19 digits, and an
 _POWERS_OF_TEN = 10.0 ** np.arange(23)  # all exact
 _LOWER_CASE = uint64(0x2020202020)
 _TRUE, _FALSE, _INF = (uint64(int.from_bytes(word, "little")) for word in (b"true", b"false", b"inf"))
+_NULL_WORDS = tuple(uint64(int.from_bytes(word.encode(), "little")) for word in NULL_MEMBERS)
+_LENGTH_SALT = uint64(0xD6E8FEB86659FD93)
+_HIGH_BITS, _FROM_A, _PAST_Z = (uint64(0x0101010101010101 * byte) for byte in (0x80, 0x80 - 65, 0x80 - 91))
+# By code point. Unicode has not changed the case of any of these since its version 7.
+_LOWER_LETTERS = np.array(
+    [ord(low) if len((low := chr(code).lower()).encode()) == 2 and len(low) == 1 else code for code in range(0x800)],
+    np.uint16,
+)
+VARIANT_BITS = 12
 _PLUS, _MINUS, _POINT, _DIGIT_ZERO, _LETTER_E = b"+-.0e"
 
 
@@ -135,7 +145,7 @@ def boolean_fingerprint(value: bool) -> Word:
 
 @inlined
 def bytes_fingerprint(data: Array, start: int, stop: int, case_bits: Word) -> Word:
-    fingerprint = uint64(stop - start) * uint64(0xD6E8FEB86659FD93)
+    fingerprint = uint64(stop - start) * _LENGTH_SALT
     while stop - start >= 8:
         fingerprint = mix(fingerprint ^ (load_word(data, start) | case_bits))
         start += 8
@@ -153,18 +163,93 @@ def _plainly_text(data: Array, start: int, stop: int) -> bool:
 
 
 @inlined
-def text_fingerprint(data: Array, start: int, stop: int) -> Word:
-    """Of trimmed, non-empty text."""
+def _variant(difference: Word) -> Word:
+    """Of VARIANT_BITS, and 0 only for no difference."""
+    return _ONE + (mix(difference) >> uint64(32)) % uint64(2**VARIANT_BITS - 1) if difference else _ZERO
+
+
+@inlined
+def _trailing_zeros(data: Array, start: int, stop: int) -> Word:
+    """Those that tell 10.10 from 10.1. A whole number has none: 7.0 is what a float makes of the id 7."""
+    end = stop
+    while end > start and data[end - 1] == _DIGIT_ZERO:
+        end -= 1
+    at = end - 1
+    while at >= start and 0 <= data[at] - _DIGIT_ZERO <= 9:
+        at -= 1
+    return uint64(stop - end) if start <= at < end - 1 and data[at] == _POINT else _ZERO
+
+
+@kernel
+def _lowered_slowly(data: Array, start: int, stop: int) -> tuple[Word, Word]:
+    """As `_lowered`, with the letters that UTF-8 writes in two bytes: Latin, Greek, Cyrillic and Armenian."""
+    fingerprint, capitals, word, pending = uint64(stop - start) * _LENGTH_SALT, _ZERO, _ZERO, 0
+    for at in range(start, stop):
+        byte = as_int(data[at])
+        if pending:
+            byte, pending = pending, 0
+        elif 0xC2 <= byte <= 0xDF and at + 1 < stop and data[at + 1] >> 6 == 2:
+            lower = as_int(_LOWER_LETTERS[(byte & 31) << 6 | data[at + 1] & 63])
+            byte, pending = 0xC0 | lower >> 6, 0x80 | lower & 63
+        elif 0 <= byte - 65 < 26:
+            byte |= 32
+        capitals = salted(capitals, at - start) if byte != data[at] else capitals
+        word |= uint64(byte) << uint64(8 * ((at - start) % 8))
+        if (at - start) % 8 == 7 or at == stop - 1:
+            fingerprint, word = mix(fingerprint ^ word), _ZERO
+    return fingerprint, capitals
+
+
+@inlined
+def _lowered(data: Array, start: int, stop: int) -> tuple[Word, Word]:
+    """(the `bytes_fingerprint` of the text in lower case, a hash of where its capitals stand or 0)"""
+    fingerprint, capitals, all_bits = uint64(stop - start) * _LENGTH_SALT, _ZERO, _ZERO
+    for at in range(start, stop, 8):
+        word = load_word(data, at) if at + 8 <= stop else _short_word(data, at, stop)
+        upper = (word + _FROM_A) & ~(word + _PAST_Z) & _HIGH_BITS  # the high bit of each byte from A to Z
+        fingerprint, capitals = (
+            mix(fingerprint ^ (word | upper >> uint64(2))),
+            capitals * _LENGTH_SALT + (upper >> uint64(7)),
+        )
+        all_bits |= word
+    return _lowered_slowly(data, start, stop) if all_bits & _HIGH_BITS else (fingerprint, capitals)
+
+
+@inlined
+def _plain_form(data: Array, start: int, stop: int, lowered: bool) -> tuple[Word, Word]:
+    """(the fingerprint of the plainest spelling, how this one differs from it or 0)"""
     if not _plainly_text(data, start, stop):
         if data[start] <= _DIGIT_ZERO + 9:
             form, negative, mantissa, exponent, spill = scan_decimal(data, start, stop)
             if form == DECIMAL:
-                return _decimal_fingerprint(negative, mantissa, exponent, spill)
+                zeros = _trailing_zeros(data, start, stop) if exponent < 0 and lowered else _ZERO
+                return _decimal_fingerprint(negative, mantissa, exponent, spill), zeros
         else:
             word = _folded_word(data, start, stop)
             if word == _TRUE or word == _FALSE:
-                return boolean_fingerprint(word == _TRUE)
-    return bytes_fingerprint(data, start, stop, _ZERO)
+                return boolean_fingerprint(word == _TRUE), _ZERO
+    return _lowered(data, start, stop) if lowered else (bytes_fingerprint(data, start, stop, _ZERO), _ZERO)
+
+
+@inlined
+def text_fingerprint(data: Array, start: int, stop: int, with_variants: bool) -> Word:
+    """Of trimmed, non-empty text.
+
+    `with_variants`, spellings that differ only by case or by trailing zeros differ only in the low VARIANT_BITS, and
+    the vocabulary decides whether they match. Without, case always counts, and trailing zeros never.
+    """
+    fingerprint, difference = _plain_form(data, start, stop, with_variants)
+    return fingerprint ^ _variant(difference)
+
+
+@kernel
+def word_fingerprint(data: Array, start: int, stop: int) -> Word:
+    return _plain_form(data, start, stop, True)[0]
+
+
+@inlined
+def is_null_word(data: Array, start: int, stop: int) -> bool:
+    return _folded_word(data, start, stop) in _NULL_WORDS
 
 
 @inlined

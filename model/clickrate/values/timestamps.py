@@ -1,10 +1,14 @@
-"""Timestamps to whole seconds since 1970 in UTC, or NaN. The machine's time zone plays no part."""
+"""Timestamps to whole seconds since 1970 in UTC, or NaN. The machine's time zone plays no part.
+
+A local time keeps its offset, in minutes, as a fraction of a second. It then still sorts by when it happened.
+"""
 
 import numpy as np
 
 from clickrate.kernels.compiling import Array, inlined, kernel
 
 EPOCH, YYMMDDHH, YYYYMMDD, ELAPSED = range(4)
+_OFFSET_STEPS = 4096
 _DAYS_BEFORE_MONTH = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
 _PLUS, _DASH, _POINT, _COLON, _SPACE, _T, _Z, _U, _C = b"+-.: tzuc"
 
@@ -55,7 +59,7 @@ def _zone_seconds(data: Array, at: int, stop: int) -> float:
 
 
 @kernel
-def iso_seconds(data: Array, start: int, stop: int) -> float:
+def iso_seconds(data: Array, start: int, stop: int, keep_offset: bool) -> float:
     if stop - start < 10 or data[start + 4] != _DASH or data[start + 7] != _DASH:
         return np.nan
     year, month = _digits(data, start, stop, 4), _digits(data, start + 5, stop, 2)
@@ -72,7 +76,16 @@ def iso_seconds(data: Array, start: int, stop: int) -> float:
                 at += 1
     if at > stop:
         return np.nan
-    return _civil_seconds(year, month, day, hour, minute, second) - _zone_seconds(data, at, stop)
+    offset = _zone_seconds(data, at, stop)
+    kept = (offset / 60 + _OFFSET_STEPS / 2) / _OFFSET_STEPS if keep_offset else 0.0
+    return _civil_seconds(year, month, day, hour, minute, second) - offset + kept
+
+
+@inlined
+def clock_seconds(seconds: float) -> float:
+    """As the clock showed them where the time was written, if its offset was kept."""
+    whole = np.floor(seconds)
+    return float(whole + 60 * ((seconds - whole) * _OFFSET_STEPS - _OFFSET_STEPS / 2) if whole != seconds else seconds)
 
 
 @kernel
@@ -85,6 +98,8 @@ def number_seconds(number: float, time_format: int) -> float:
         while abs(number) >= 1e11:
             number /= 1000
         return float(np.floor(number)) if number < 1e10 else np.nan  # past 2286 it is rather 20240131120000
+    if time_format == YYYYMMDD and 1e16 <= number < 1e17:  # with milliseconds, which a float holds to within two
+        number = np.floor((number + 4) / 1000)
     if not 0 <= number < (1e8 if time_format == YYMMDDHH else 1e14) or number != np.floor(number):
         return np.nan
     digits = int(number)

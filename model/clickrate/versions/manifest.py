@@ -161,6 +161,8 @@ def read_manifest(folder: Path) -> Manifest:
         )
     if content.pop("sha256", None) != _digest(content):
         raise _damaged(folder, f"{MANIFEST} does not match its checksum")
+    for field in content["fields"]["fields"] if found == 1 else ():
+        field.setdefault("readings", 1)
     try:
         return Manifest.model_validate(content)
     except ValidationError as error:  # it is whole, so a later release has added a kind of field, or readings

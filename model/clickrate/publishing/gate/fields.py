@@ -13,7 +13,8 @@ from clickrate.schema import Field
 from clickrate.scoring.scorer import Scorer
 from clickrate.training.data.sample import magnitudes, single_values
 from clickrate.training.trained_model import TrainedModel
-from clickrate.values.cells import MISSING, MISSING_WORDS
+from clickrate.values.cells import MISSING
+from clickrate.values.missing import MISSING_WORDS
 from clickrate.versions.manifest import FieldProfile, LogProfile
 
 _PLACEHOLDER_NUMBERS = ("0", "-1", "-999")

@@ -76,6 +76,9 @@ class BatchMaker:
         # The next float up is in the same bucket, but is no whole number, so it has no row of its own.
         nudged = np.where(np.isfinite(chosen.view(np.float64)), chosen | np.uint64(1), chosen)
         masked_lists = (1 + LIST_WORDS * columns).astype(np.uint64)
+        is_vector = np.array([field.holds_vector for field in self.schema.fields])  # it is never unseen
         words.flat[cells] = np.select(
-            [kinds[columns] == NUMBER_CELL, kinds[columns] == LIST_CELL], [nudged, masked_lists], MASKED
+            [is_vector[columns], kinds[columns] == NUMBER_CELL, kinds[columns] == LIST_CELL],
+            [chosen, nudged, masked_lists],
+            MASKED,
         )

@@ -10,7 +10,8 @@ from numpy import uint64
 from clickrate.field_kinds import LIST_CELL
 from clickrate.kernels.compiling import Array, as_int, inlined, kernel
 from clickrate.requests.scan import CLOSE, COMMA, OPEN, QUOTE, closing_quote
-from clickrate.values.cells import UNREADABLE, as_bytes, integer_cell, number_cell, text_cell, text_list_cell
+from clickrate.values.cells import UNREADABLE, as_bytes, integer_cell, number_cell, text_cell
+from clickrate.values.lists import text_list_cell
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
