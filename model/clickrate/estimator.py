@@ -65,15 +65,15 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
             columns[str(options.weight)] = np.asarray(sample_weight, np.float64)
         valid_X, valid_y = valid if isinstance(valid, tuple) else (valid, None)
         with training_machine(options) as machine:
-            job = Run(self._log(columns, y, options.label, options), options)
+            run = Run(self._log(columns, y, options.label, options), options)
             valid_log = (
-                None if valid is None else self._log(columns_of(_table(valid_X)), valid_y, job.schema.label, options)
+                None if valid is None else self._log(columns_of(_table(valid_X)), valid_y, run.schema.label, options)
             )
-            self.trained_ = job.train(valid_log, machine)
+            self.trained_ = run.train(valid_log, machine)
         if y is None:
-            spellings = np.unique(np.asarray(columns[job.schema.label]))
+            spellings = np.unique(np.asarray(columns[run.schema.label]))
             self.classes_ = spellings if len(spellings) == 2 else np.array([0, 1])
-        self.schema_, self.validation_ = job.schema, self.trained_.record.validation
+        self.schema_, self.validation_ = run.schema, self.trained_.record.validation
         self.__dict__.pop("_model", None)
         return self
 

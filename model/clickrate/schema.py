@@ -1,7 +1,7 @@
 """What a model reads from a log: its label, its fields and their kinds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from clickrate.field_kinds import (
@@ -133,6 +133,9 @@ class Schema:
     @property
     def context_slots(self) -> int:
         return sum(len(field.slots) for field in self.fields if field.context)
+
+    def with_readings(self, readings: Readings) -> "Schema":
+        return replace(self, fields=tuple(replace(field, readings=readings) for field in self.fields))
 
     def table_owner(self, field: Field) -> Field:
         return self.fields[self.names.index(field.table)] if field.table else field

@@ -98,10 +98,10 @@ def test_a_constant_that_comes_to_life_is_a_change_and_scoring_remembers_the_dec
 
 def test_a_first_version_that_does_not_beat_the_base_rate_goes_live_with_a_warning(tmp_path, caplog):
     table = mixed_log(2000)
-    flipped = table.set_column(1, "click", pa.array(1 - table["click"].to_numpy()))
-    logs = write(tmp_path / "train.csv", table), write(tmp_path / "valid.csv", flipped)
+    mislabelled = mixed_log(2000, seed=1).set_column(1, "click", table["click"])
+    logs = write(tmp_path / "train.csv", table), write(tmp_path / "valid.csv", mislabelled)
 
-    assert train(tmp_path / "models", logs[0], valid=logs[1:], calibrate=False, early_stopping=False).live
+    assert train(tmp_path / "models", logs[0], valid=logs[1:], calibrate=False, early_stopping=False, epochs=10).live
     assert "does not beat the base rate" in caplog.text
 
 

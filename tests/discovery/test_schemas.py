@@ -10,6 +10,9 @@ ROWS = 400
 rng = np.random.default_rng(0)
 CLICKS, COUNTS = rng.integers(2, size=ROWS), rng.integers(50, size=ROWS).astype(str).tolist()
 
+TAGS = [rng.choice(30, rng.integers(2, 7), replace=False) for _ in range(ROWS)]
+WORDS = np.array([first + second for first in ("red", "old", "big", "wet", "odd") for second in "aeiouy"])
+
 
 @pytest.fixture
 def schema_of(tmp_path):
@@ -45,7 +48,22 @@ def schema_of(tmp_path):
         ("age", [*COUNTS[9:], *["65+"] * 9], "categorical"),
         ("title", [f"[Sale] {count} | Shop [US]" for count in COUNTS], "multi"),
         ("slot", rng.choice(["[1]", "top", "side"], ROWS), "categorical"),
-        ("items", [f"{100 + int(count)},589,522" for count in COUNTS], "categorical"),
+        ("items", [f"{100 + int(count)},589,522" for count in COUNTS], "multi"),
+        *(("tags", [each.join(f"t{tag}" for tag in tags) for tags in TAGS], "multi") for each in ",; \x02"),
+        ("tags", ["{" + ",".join(f"t{tag}" for tag in tags) + "}" for tags in TAGS], "multi"),
+        ("city", rng.choice(["Hill", "New Town", "Old Port", "Paris, France"], ROWS), "categorical"),
+        ("query", [" ".join(WORDS[tags]) for tags in TAGS], "text"),
+        ("embedding", [str(each) for each in rng.normal(size=(ROWS, 4)).round(3).tolist()], "vector"),
+        ("embedding", [" ".join(map(str, each)) for each in rng.normal(size=(ROWS, 4)).round(3)], "vector"),
+        ("app_version", rng.choice(["10.1", "10.2", "11.0"], ROWS), "categorical"),
+        ("build", rng.choice(["10.1", "10.9", "10.10"], ROWS), "categorical"),
+        ("price", rng.choice(["10.10", "10.90", "1.55"], ROWS), "numeric"),
+        ("conversion", rng.lognormal(size=ROWS), "numeric"),
+        ("postal_code", 94100 + np.arange(ROWS) % 50, "categorical"),
+        ("area", [*(94100 + np.arange(ROWS - 1) % 50), "94107-1234"], "categorical"),
+        ("user_id:token", COUNTS, "categorical"),
+        ("genres:token_seq", [" ".join(WORDS[tags[:2]]) for tags in TAGS], "multi"),
+        ("timestamp", 20240301002822224 + np.arange(ROWS) % 30 * 100_000, "timestamp"),
     ],
 )
 def test_a_columns_kind_is_found(schema_of, name, values, kind):
@@ -116,11 +134,17 @@ def test_labels_come_in_many_spellings(tmp_path, spellings):
         ({"click": CLICKS, "label": CLICKS[::-1]}, {}, "label is unclear"),
         ({"a": CLICKS, "b": CLICKS[::-1]}, {}, "label is unclear"),
         ({"is_mobile": CLICKS, "converted": [*CLICKS[1:], 2]}, {}, "label is unclear"),
-        ({"click": CLICKS, "user": [f'{{"id": {count}, "age": 30}}' for count in COUNTS]}, {}, "nested record"),
+        ({"click": CLICKS, "user": [f'{{"id": {count}, "age": 30}}' for count in COUNTS]}, {}, "like a record"),
         (
             {"click": CLICKS, "at": [f"Jan 5 10:{int(count):02} PST 2024" for count in COUNTS]},
             {},
             "write it as ISO 8601",
+        ),
+        ({"click": CLICKS, "path": ["/".join(WORDS[tags]) for tags in TAGS]}, {}, 'may be a list; .* --separator "/"'),
+        (
+            {"click": CLICKS, "v": [str(rng.normal(size=len(tags)).tolist()) for tags in TAGS]},
+            {},
+            "not as many in each",
         ),
         ({"rating": COUNTS}, {}, "no column holds labels"),
         ({"click": [*CLICKS[:-1], 2]}, {}, 'line 401: click: expected a label .* got "2"'),

@@ -65,7 +65,10 @@ def test_otherwise_nothing_is_checked():
 
 def test_the_training_and_input_kernels_stay_inside_their_arrays(request):
     """Their own tests, which try awkward widths and counts, once more."""
-    files = [next(request.config.rootpath.glob(f"tests/**/test_{name}.py")) for name in ("inputs", "rows", "fused")]
+    files = [
+        next(request.config.rootpath.glob(f"tests/**/test_{name}.py"))
+        for name in ("forward", "tables", "fast_forms", "lists")
+    ]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
 
     run = subprocess.run(command, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, capture_output=True, text=True)

@@ -28,6 +28,7 @@ from clickrate.schema import Field, Schema
 from clickrate.values.arrow import as_column, read_table
 from clickrate.values.cells import MISSING, UNREADABLE, Rules
 from clickrate.values.columns import read_leniently
+from clickrate.values.spelling import VARIANT_BITS
 
 
 def content(cells, kind):
@@ -49,12 +50,17 @@ def from_json(kind, *texts, **settings):
     return content(reader.cells([reader.parse(body.encode())]), kind)
 
 
+def plain_forms(*texts):
+    """What is left of each category when case and trailing zeros are set aside."""
+    return [word and word >> VARIANT_BITS for word in from_json("categorical", *texts)]
+
+
 @pytest.mark.parametrize(
     "spellings",
     [
         ["123", "123.0", '"123"', '"123.0"', '" 123 "', "1.23e2", '"1.23e+2"', '"123."'],
         ["true", '"True"', '"TRUE"', '"true "'],
-        ["1.5", '"1.50"', "15e-1"],
+        ["1.5", '"1.5"', "15e-1"],
         ["0", "-0.0", '"0.000"'],
         ["-7", '"-7"', "-7.0"],
         ["0.00001", '"1e-05"'],
@@ -90,6 +96,26 @@ def test_these_are_all_different_categories():
     different += ["12345678901234567890", "12345678901234567891", "30792422974944119506", "true", "1", "false", "0"]
 
     assert len(set(from_json("categorical", *different))) == len(different)
+
+
+@given(st.lists(st.text("aAzZ@[`{1.0 \u00e9\u00c9\u0436\u0416\u7ea2", min_size=1, max_size=20), min_size=1, max_size=3))
+def test_texts_have_one_plain_form_just_where_they_are_equal_in_lower_case(starts):
+    texts = [change(f"x{start}x") for start in starts for change in (str, str.lower, str.upper, str.swapcase)]
+
+    assert grouped(plain_forms(*map(json.dumps, texts))) == grouped([text.lower() for text in texts])
+    assert grouped(from_json("categorical", *map(json.dumps, texts))) == grouped(texts)
+
+
+def test_trailing_zeros_tell_fractions_apart_but_not_whole_numbers():
+    assert grouped(from_json("categorical", '"10.1"', "10.1", '"10.10"', "10.10", '"10.100"', "10", '"10.00"')) == [
+        0,
+        0,
+        2,
+        2,
+        4,
+        5,
+        5,
+    ]
 
 
 def test_numbers_may_be_negative_huge_text_or_missing():
@@ -150,7 +176,7 @@ def test_decimals_are_one_category_just_where_they_are_equal(numbers):
     spelled = [(number, each) for number in numbers for text in spellings_of(number) for each in (text, f'" {text}"')]
     values, texts = zip(*spelled, strict=True)
 
-    assert grouped(from_json("categorical", *texts)) == grouped(values)
+    assert grouped(from_json("categorical", *texts, readings=1)) == grouped(plain_forms(*texts)) == grouped(values)
 
 
 @settings(max_examples=300)
@@ -168,7 +194,7 @@ def test_every_short_text_of_the_signs_of_numbers_is_read_as_decimal_reads_it():
     texts = ["".join(each) for length in range(1, 6) for each in product("015.-+eE", repeat=length)]
     field, firsts = Field("x", "numeric"), ({}, {})
 
-    words = from_json("categorical", *map(json.dumps, texts))
+    words = from_json("categorical", *map(json.dumps, texts), readings=1)
     numbers = read_leniently(Rules([field]), [as_column(field, pa.array(texts))], len(texts)).words[:, 0]
 
     for text, word, cell, number in zip(texts, words, numbers, numbers.view(np.float64), strict=True):
@@ -214,7 +240,7 @@ def test_a_list_joined_text_and_unit_weights_are_one_value():
         *(("categorical", text) for text in ["[1]", '{"a": 1}']),
         *(
             ("multi", text)
-            for text in ["[[1]]", '{"a": "heavy"}', '{"a": null}', '{"": [0, 0]}', '{"a": 1e40}', '"[\\"a\\"]"']
+            for text in ["[[1]]", '{"a": "heavy"}', '{"a": null}', '{"": [0, 0]}', '{"a": 1e40}', '"[[\\"a\\"]]"']
         ),
         pytest.param("multi", json.dumps([1] * 10_001), id="too-long"),
     ],

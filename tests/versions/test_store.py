@@ -3,6 +3,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import replace
 
+import pyarrow.compute as pc
 import pytest
 
 from clickrate import Scorer
@@ -85,7 +86,9 @@ def test_a_state_file_of_the_first_release_still_rolls_back(store):
     assert [store.rollback().live for _ in range(3)] == ["v3", "v2", "v1"]
 
 
-@pytest.mark.parametrize("content", [None, "", '{"live": "v', "{}", "[]", "\0" * 99])
+@pytest.mark.parametrize(
+    "content", [None, "", '{"live": "v', "{}", "[]", '{"live": null}', '{"live": "v44"}', "\0" * 99]
+)
 def test_a_lost_or_damaged_state_file_changes_nothing_and_the_next_change_mends_it(store, content):
     before, path = store.rollback(), store.path / "state.json"
 
@@ -104,6 +107,25 @@ def test_with_its_copy_damaged_too_nothing_is_guessed_and_promote_mends_it(cli, 
 
     assert f"clickrate promote {store.path} VERSION" in message and "delete" not in message
     assert cli("promote", store.path, "v2").code == 0 and serving(store) == ("v2", None, 0)
+
+
+def test_with_no_state_left_a_rolled_back_version_stays_out_wherever_it_is_copied(cli, store, tmp_path):
+    store.rollback()
+    for name in ("state.json", ".state-copy.json"):
+        (store.path / name).unlink()
+    for name in ("v3", "v4"):
+        shutil.copytree(store.path / name, tmp_path / "copied" / name)
+
+    assert "The newest are v4, v3" in cli("prune", store.path, "--keep", 1).err and len(store.names()) == 5
+    assert Store(tmp_path / "copied").state().live == "v3"
+
+
+def test_a_folder_that_versions_are_only_copied_into_follows_the_newest_also_after_a_prune(models, tmp_path):
+    for name in ("v1", "v2", "v3"):
+        clone_version(models, name, into=tmp_path)
+        Store(tmp_path).prune(keep=2)
+
+        assert Store(tmp_path).state().live == name
 
 
 def test_a_pruned_versions_columns_are_still_accepted(store):
@@ -172,8 +194,7 @@ def test_readings_of_a_later_release_ask_for_an_upgrade(own_models):
     manifest.fields = replace(
         manifest.fields, fields=tuple(replace(each, readings=99) for each in manifest.fields.fields)
     )
-    with pytest.warns(UserWarning, match="serializer"):
-        manifest.write(folder)
+    manifest.write(folder)
 
     with pytest.raises(VersionError, match=r"readings.*upgrade"):
         Scorer(folder)
@@ -207,6 +228,17 @@ def test_every_released_format_still_scores_and_can_be_continued(name, tmp_path,
     assert (new.manifest.format, new.schema.readings) == (FORMAT, old.schema.readings)
     before, after = (each.encoder.encode(each.read([{"device": "phone", "ad_id": "a0"}])).ids for each in (old, new))
     assert before.tolist() == after.tolist()
+
+
+def test_retraining_takes_the_latest_readings_and_is_judged_by_the_live_versions_own(tmp_path):
+    from support import mixed_log, train, write
+
+    models, log = shutil.copytree(ROOT / "tests/fixtures/format-1/models", tmp_path / "models"), mixed_log(6000, seed=3)
+    shouting = log.set_column(log.column_names.index("device"), "device", pc.utf8_upper(log["device"]))
+
+    published = train(models, write(tmp_path / "log.csv", shouting), int8=False)
+
+    assert Scorer(published.folder).schema.readings == 2 and "neither learned from" in published.reason
 
 
 def test_format_1_reads_every_value_as_its_release_did():

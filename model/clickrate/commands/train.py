@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
 from clickrate.options import training_options
 from clickrate.publishing.publish import Published, publish
+from clickrate.schema import LATEST_READINGS, Readings
 from clickrate.training.machine import training_machine
 from clickrate.training.run import Run
 from clickrate.training.trained_model import Parent
@@ -39,19 +41,19 @@ def train_into(
         inherited = replace(inherited, fields=tuple(replace(field, context=False) for field in inherited.fields))
     with training_machine(options) as machine:
         log = Log.open(data, options, Expected.of(earlier.fields) if earlier else Expected(options.named_columns()))
-        job = Run(log, options, inherited, parent)
-        valid_log = Log.open(valid, options, Expected.of(job.schema)) if valid else None
+        run = Run(log, options, inherited, parent, _live_readings(models))
+        valid_log = Log.open(valid, options, Expected.of(run.schema)) if valid else None
         if earlier and options.verbose and machine.rank == 0:
             print(f"Taking the schema and options of {earlier.version}, where flags do not say otherwise.")
         try:
-            trained = job.train(valid_log, machine, checkpoints=models)
+            trained = run.train(valid_log, machine, checkpoints=models)
         except DivergenceError:
-            job.forget_checkpoint()  # it would only diverge again
+            run.forget_checkpoint()  # it would only diverge again
             raise
         if machine.rank:
             return None
         published = publish(trained, models, share)
-        job.forget_checkpoint()
+        run.forget_checkpoint()
         return published
 
 
@@ -61,6 +63,13 @@ def _live_manifest(models: Path) -> Manifest | None:
         return read_manifest(models / live) if live else None
     except VersionError as error:
         raise VersionError(f"{error}. To train without it, pass --fresh") from None
+
+
+def _live_readings(models: Path) -> Readings:
+    with suppress(VersionError):  # the gate will say so
+        if live := _live_manifest(models):
+            return live.fields.readings
+    return LATEST_READINGS
 
 
 def _refuse_unwritable(models: Path) -> None:

@@ -18,7 +18,7 @@ def example_rows(discovered: Discovered, count: int, seed: int) -> list[dict[str
     rng = np.random.default_rng(seed)
     rows: list[dict[str, Any]] = [{} for _ in range(count)]
     for field in discovered.schema.fields:
-        usual = _usual_values(field, discovered.profiles[field.name])
+        usual = _usual_values(field, discovered.samples[field.name])
         unusual = [None, _UNSEEN] if not (field.is_measured or field.holds_vector) else [None]
         for index, row in enumerate(rows):
             choices = unusual if index >= count // 2 and rng.random() < 0.3 else usual

@@ -16,6 +16,7 @@ from clickrate.values.arrow import plain
 from clickrate.values.cells import UNREADABLE
 
 _SURE_SEPARATORS = "|^\x02"  # no ordinary value holds one
+LIST_SIGNS = f"{_SURE_SEPARATORS}[{{".encode()
 _USUAL_SEPARATORS = ",; "
 _ODD_SEPARATORS = "\t\x01\x03/>#&+~:_-"
 _PRINTED = r"(?s)^(\[.*\]|\{.*\}|\(['\"\d-].*,.*\))$", "[{("

@@ -28,8 +28,9 @@ _IGNORED = "ignored"
 @dataclass(frozen=True)
 class Discovered:
     schema: Schema
-    profiles: dict[str, ColumnSample]  # by field
+    samples: dict[str, ColumnSample]  # by field
     notes: dict[str, str]  # by field: what a reviewer should know
+    declared: set[str]  # the fields whose kind the user or the live version gave
 
 
 def discover_schema(
@@ -67,14 +68,14 @@ def discover_schema(
     batches = _first_batches(log, wanted)
     sample = {name: _joined(name, (batch.table[name] for batch in batches))[:SAMPLE_ROWS] for name in wanted}
     label = label or find_label([name for name in wanted if name not in settings and name != weight], sample, log.name)
-    profiles = {name: ColumnSample(name, values) for name, values in sample.items() if name not in (label, weight)}
-    undecided = {name for name in profiles if kind_of(name) is None}
-    late = _late_values(log, {name: sample[name] for name in undecided if profiles[name].constant}, batches)
+    samples = {name: ColumnSample(name, values) for name, values in sample.items() if name not in (label, weight)}
+    undecided = {name for name in samples if kind_of(name) is None}
+    late = _late_values(log, {name: sample[name] for name in undecided if samples[name].constant}, batches)
 
     declares_lists = bool(options.multi or options.history)  # then --separator is theirs alone
     fields, notes = [], {}
-    for name, profile in profiles.items():
-        profile = profiles[name] = late.get(name, profile)
+    for name, profile in samples.items():
+        profile = samples[name] = late.get(name, profile)
         own = settings.get(name, {})
         if name in handed_down and own.get("kind") in (None, handed_down[name].kind):
             field = handed_down[name]
@@ -102,7 +103,9 @@ def discover_schema(
     fields.sort(key=lambda field: (not field.context, order.get(field.name, len(order))))
     skipped = {name: skipped[name] for name in columns if name in skipped}
     _refuse_unfit_tables(fields)
-    return Discovered(Schema(label, tuple(fields), tuple(columns), skipped, weight), profiles, notes)
+    return Discovered(
+        Schema(label, tuple(fields), tuple(columns), skipped, weight), samples, notes, samples.keys() - undecided
+    )
 
 
 @dataclass(frozen=True)

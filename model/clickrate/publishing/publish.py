@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from clickrate.errors import TrainingError, VersionError
+from clickrate.publishing.gate.creep import lineage
 from clickrate.publishing.gate.verdict import judge, no_better_than_base_rate
 from clickrate.publishing.writing import write_version
 from clickrate.scoring.scorer import Scorer
 from clickrate.training.trained_model import TrainedModel
-from clickrate.versions.manifest import Manifest, Release, Role, read_manifest
+from clickrate.versions.manifest import EarlierLog, Manifest, Release, Role, read_manifest
 from clickrate.versions.state import State
 from clickrate.versions.store import Store
 
@@ -41,12 +42,13 @@ def publish(trained: TrainedModel, models: Path, share: float = 1.0) -> Publishe
                 state = store.state()
                 live_folder = models / state.live if state.live else None
                 passed, reason = judge(trained, scorer, live_folder)
+                earlier = lineage(read_manifest(live_folder)) if passed and live_folder else []
                 if obstacle := _obstacle(manifest, store, state, share):
                     passed, reason = False, f"{obstacle}. {'It passed the gate:' if passed else 'Besides,'} {reason}"
                 role: Role = "withheld" if not (passed and share) else "canary" if share < 1 and state.live else "live"
                 if passed and not share:
                     reason = f"--no-promote was given, and it passed the gate: {reason}"
-                manifest.release = _release(manifest, role, reason, trained.parent_folder or live_folder)
+                manifest.release = _release(manifest, role, reason, trained.parent_folder or live_folder, earlier)
                 manifest.write(staged)
                 store.adopt(version, staged)
                 if role != "withheld":
@@ -71,8 +73,10 @@ def _obstacle(manifest: Manifest, store: Store, state: State, share: float) -> s
     return None
 
 
-def _release(manifest: Manifest, role: Role, reason: str, parent_folder: Path | None) -> Release:
+def _release(
+    manifest: Manifest, role: Role, reason: str, parent_folder: Path | None, earlier: list[EarlierLog]
+) -> Release:
     parent, changes = manifest.training.continues or (parent_folder.name if parent_folder else None), {}
     with suppress(VersionError):
         changes = manifest.changes_from(read_manifest(parent_folder)) if parent_folder else {}
-    return Release(role=role, reason=reason, parent=parent, changes=changes)
+    return Release(role=role, reason=reason, parent=parent, changes=changes, lineage=earlier)

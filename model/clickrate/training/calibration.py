@@ -4,10 +4,18 @@ import numpy as np
 
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
+from clickrate.metrics import Scored
 
 # How far a trained model is expected to be off, before any held-out click is seen.
 _SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.2
 _NEWTON_STEPS = 12
+
+
+def calibration_of(training: Scored, validation: Scored, base_logit: float, max_drift: float) -> tuple[float, float]:
+    """(slope, shift). Averaged weights miss the training rows' click rate by a few percent, so that is mended first."""
+    level = shift_to_mean(training.logits, training.weights, sigmoid(np.array([base_logit])).item())
+    slope, shift = calibrate(validation.logits + level, validation.labels, validation.weights, max_drift)
+    return slope, shift + slope * level
 
 
 def calibrate(logits: Array, labels: Array, weights: Array, max_drift: float = np.inf) -> tuple[float, float]:

@@ -27,7 +27,9 @@ class Hyperparameters:
     embedding_l2: float
 
     @classmethod
-    def of(cls, options: Options, rows: int, fields: int, processes: int) -> "Hyperparameters":
+    def of(
+        cls, options: Options, rows: int, fields: int, processes: int, distinct_rows: float = 0
+    ) -> "Hyperparameters":
         most = 2 ** int(math.log2(_BATCH_FLOATS / (fields * options.embedding_dim)))
         wanted = options.batch_size or min(max(2 ** round(math.log2(rows / _STEPS_AN_EPOCH)), 32), 4096, most)
         batch_size = -(-min(wanted, rows) // processes) * processes
@@ -44,7 +46,7 @@ class Hyperparameters:
             averaged_steps=min(max(steps_an_epoch, 1), 2000),
             learning_rate=learning_rate,
             embedding_rate=2 * learning_rate,
-            embedding_l2=max(_EMBEDDING_PRIOR / rows, _LEAST_L2)
+            embedding_l2=max(_EMBEDDING_PRIOR / (distinct_rows or rows), _LEAST_L2)
             if options.embedding_l2 is None
             else options.embedding_l2,
         )

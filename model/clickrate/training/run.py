@@ -4,7 +4,9 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,29 +15,30 @@ from clickrate import metrics
 from clickrate.atomic import remove
 from clickrate.discovery.describe import schema_rows
 from clickrate.discovery.examples import example_rows
+from clickrate.discovery.late_lists import LateListsError, watch_for_lists
 from clickrate.discovery.leaks import refuse_leaks
 from clickrate.discovery.log_schema import discover_schema
 from clickrate.encoding.lookup import MISSING_TALLY, UNSEEN_TALLY
 from clickrate.errors import DataError, OptionError, quoted
 from clickrate.kernels.compiling import Array
-from clickrate.kernels.sigmoid import sigmoid
 from clickrate.logs.log import Log
 from clickrate.metrics import Scored
 from clickrate.options import ARCHITECTURE, Options, flag
-from clickrate.schema import LATEST_READINGS, Schema
+from clickrate.schema import LATEST_READINGS, Readings, Schema
 from clickrate.terminal import aligned
-from clickrate.training.calibration import calibrate, shift_to_mean
+from clickrate.training.calibration import calibration_of, shift_to_mean
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.console import Console
 from clickrate.training.data.copies import Twins, already_learned, leave_out_copied_files, leave_out_learned_rows
 from clickrate.training.data.learned_rows import LearnedRows
-from clickrate.training.data.parsed_log import parse_logs
-from clickrate.training.data.sample import draw_sample, profile_of
+from clickrate.training.data.parsed_log import ParsedLog, parse_logs
+from clickrate.training.data.profile import profile_of
+from clickrate.training.data.sample import draw_sample
 from clickrate.training.data.split import TRAIN, Split, split_rows
 from clickrate.training.machine import Machine
 from clickrate.training.memory import refuse_oversized
 from clickrate.training.stages import Stages
-from clickrate.training.trained_model import Evidence, ModelState, Parent, TrainedModel
+from clickrate.training.trained_model import Evidence, ModelState, OldReadings, Parent, TrainedModel
 from clickrate.values.cells import compacted
 from clickrate.versions.manifest import FileRecord, Training
 
@@ -48,10 +51,16 @@ _MAX_DRIFT = math.log(1.25)
 
 class Run:
     def __init__(
-        self, log: Log, options: Options, inherited: Schema | None = None, parent: Parent | None = None
+        self,
+        log: Log,
+        options: Options,
+        inherited: Schema | None = None,
+        parent: Parent | None = None,
+        live_readings: Readings = LATEST_READINGS,
     ) -> None:
         """`inherited` is the schema to keep, and `parent` the version to continue."""
         self.log, self.options, self.parent, self.inherited = log, options, parent, inherited
+        self._live_readings = live_readings
         if inherited and not parent:  # a column that was constant may have come to life
             still = {name: why for name, why in inherited.skipped.items() if why not in ("constant", "empty")}
             inherited = replace(inherited, skipped=still)
@@ -67,21 +76,20 @@ class Run:
         refuse_oversized(self.schema, options)
 
     def train(self, valid: Log | None, machine: Machine, checkpoints: Path | None = None) -> TrainedModel:
-        schema, options, parent = self.schema, self.options, self.parent
+        options, parent, logs = self.options, self.parent, [self.log, *filter(None, [valid])]
         console = Console(options.verbose and machine.rank == 0)
-        console.say(aligned(schema_rows(schema, self.discovered.notes)) + "\n")
+        console.say(aligned(schema_rows(self.schema, self.discovered.notes)) + "\n")
         inputs, valid_inputs = (
             [FileRecord.of(path, str(path)) for path in log.paths] if log else [] for log in (self.log, valid)
         )
         if parent:
-            _refuse_to_continue(parent, schema, options, inputs)
+            _refuse_to_continue(parent, self.schema, options, inputs)
         if checkpoints:
             self.checkpoint_path = (
                 checkpoints / f".checkpoint-{self._identity([*inputs, *valid_inputs], len(inputs), machine)}"
             )
 
-        with console.bar("reading", "rows") as bar:
-            parsed = parse_logs([self.log, *filter(None, [valid])], schema, options.scratch, bar)
+        parsed, schema = self._parse(logs, console), self.schema
         leave_out_copied_files(parsed, parent.manifest if parent else None)
         twins = Twins.of(parsed)
         if parent:
@@ -101,12 +109,12 @@ class Run:
         logits = stages.held_out_logits(weights, tally)
         training, slope, shift = stages.training_sample(weights), 1.0, 0.0
         if options.calibrate:
-            # Averaged weights miss the training rows' click rate by a few percent.
-            level = shift_to_mean(training.logits, training.weights, sigmoid(np.array([stages.base_logit])).item())
             max_drift = _max_drift(schema, split, tally, bool(valid and stages.labels.any()))
-            slope, shift = calibrate(logits + level, stages.labels, stages.row_weights, max_drift)
-            shift += slope * level
+            slope, shift = calibration_of(
+                training, Scored(logits, stages.labels, stages.row_weights), stages.base_logit, max_drift
+            )
         logits, training = (slope * logits + shift).astype(np.float32), training.rescaled(slope, shift)
+        validation = Scored(logits, stages.labels, stages.row_weights)
         figures = metrics.measure(logits, stages.labels, stages.row_weights)
         console.say(f"Validation at epoch {progress.best_epoch:.1f}: {figures}.")
 
@@ -128,15 +136,9 @@ class Run:
             after = stages.training_sample(weights)
             if options.calibrate:  # the slope still holds, but the level has moved
                 shift = shift_to_mean(slope * after.logits, after.weights, training.mean_ctr)
-            refit_effects = [
-                (training, slope * after.logits + shift),
-                (
-                    Scored(logits, stages.labels, stages.row_weights),
-                    slope * stages.held_out_logits(weights, counted=True) + shift,
-                ),
-            ]
-        validation = Scored(logits, stages.labels, stages.row_weights).take(chosen)
-        evidence = Evidence(cells, validation, unseen, stages.base_logit, refit_effects)
+            held_out = stages.held_out_logits(weights, counted=True)
+            refit_effects = [(training, slope * after.logits + shift), (validation, slope * held_out + shift)]
+        evidence = Evidence(cells, validation.take(chosen), unseen, stages.base_logit, refit_effects)
 
         shares = tally / np.maximum(tally.sum(1, keepdims=True), 1)
         earlier_files = parent.manifest.training.learned_files if parent else []
@@ -158,15 +160,49 @@ class Run:
             base_log_loss=metrics.log_loss(np.full(len(logits), stages.base_logit), stages.labels, stages.row_weights),
             unseen_rates=dict(zip(schema.slots, shares[:, UNSEEN_TALLY].tolist(), strict=True)),
             missing_rates=dict(zip(schema.slots, shares[:, MISSING_TALLY].tolist(), strict=True)),
-            profile=profile_of(sample, schema),
+            profile=profile_of(sample, schema, parent.manifest.training.profile if parent else None),
         )
         state = ModelState(
             stages.fitted.encoder, stages.fitted.counts, stages.rescaled(weights, slope, shift), learned_rows
         )
         examples = example_rows(self.discovered, _EXAMPLES, options.seed)
         return TrainedModel(
-            schema, options, state, record, evidence, sample, examples, parent.folder if parent else None
+            schema,
+            options,
+            state,
+            record,
+            evidence,
+            sample,
+            examples,
+            parent.folder if parent else None,
+            self._in_old_readings(logs, len(parsed.labels), sample.rows, split.held_out[chosen], console),
         )
+
+    def _parse(self, logs: Sequence[Log], console: Console) -> ParsedLog:
+        while True:
+            try:
+                with console.bar("reading", "rows") as bar:
+                    watch = partial(watch_for_lists, self.schema, self.discovered.declared)
+                    return parse_logs(logs, self.schema, self.options.scratch, bar, watch)
+            except LateListsError as late:
+                console.say(
+                    f"Later rows hold lists, so the log is read again: {late.schema.changes_from(self.schema)}."
+                )
+                self.schema = late.schema
+
+    def _in_old_readings(
+        self, logs: Sequence[Log], rows: int, sample: Array, evidence: Array, console: Console
+    ) -> OldReadings | None:
+        """Only the first run after an upgrade pays for this second reading."""
+        if self._live_readings != self.schema.readings:
+            schema = self.schema.with_readings(self._live_readings)
+            with suppress(DataError), console.bar("reading as the live version does", "rows") as bar:
+                cells = parse_logs(logs, schema, self.options.scratch, bar).cells
+                if len(cells.words) == rows:
+                    return OldReadings(
+                        schema, *(compacted(schema.fields, cells.take(each)) for each in (sample, evidence))
+                    )
+        return None
 
     def forget_checkpoint(self) -> None:
         if self.checkpoint_path:

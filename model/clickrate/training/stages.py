@@ -50,7 +50,9 @@ class Stages:
         parent: ModelState | None,
     ) -> None:
         self.parsed, self.split, self.schema, self.options, self.machine = parsed, split, schema, options, machine
-        self.hyperparameters = Hyperparameters.of(options, split.training_rows, len(schema.slots), machine.processes)
+        self.hyperparameters = Hyperparameters.of(
+            options, split.training_rows, len(schema.slots), machine.processes, split.distinct_rows
+        )
         self.labels = parsed.labels[split.held_out]
         self.row_weights = self._true_weights(split.held_out)
         self.base_logit = math.log(split.class_weights[1] / split.class_weights[0] * options.logged_negatives)

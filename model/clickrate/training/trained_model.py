@@ -1,6 +1,6 @@
 """What goes into a run and what comes out of it, besides the log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,19 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class OldReadings:
+    """The cells of the sample and the evidence, as a live version with earlier readings needs them."""
+
+    schema: Schema
+    sample: Cells
+    evidence: Cells
+
+    def applied_to(self, trained: "TrainedModel") -> "TrainedModel":
+        sample, evidence = replace(trained.sample, cells=self.sample), replace(trained.evidence, cells=self.evidence)
+        return replace(trained, schema=self.schema, sample=sample, evidence=evidence)
+
+
+@dataclass(frozen=True)
 class TrainedModel:
     schema: Schema
     options: Options
@@ -72,6 +85,7 @@ class TrainedModel:
     sample: LogSample
     examples: list[dict[str, Any]]
     parent_folder: Path | None  # of the version that it continues
+    in_old_readings: OldReadings | None
 
     def model(self) -> WholeModel:
         with torch.random.fork_rng([]):

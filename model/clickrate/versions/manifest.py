@@ -44,9 +44,12 @@ class LogProfile(BaseModel):
     """What a version's log looked like, for the gate to tell a broken successor by."""
 
     fields: dict[str, FieldProfile]
-    latest_fields: dict[str, FieldProfile]  # in the last tenth of the rows; empty where they have no time
+    latest_fields: dict[str, FieldProfile]  # in the last tenth of the rows; empty where nothing tells which those are
+    follow_time: list[str]  # such as a weekday or a counter, of which any one stretch holds little
+    rows: int
     clicks: int  # in the sample that this was measured on
     entropy_left: dict[str, float]  # by field: the share of the label's entropy that it alone leaves unexplained
+    click_rate: float
     click_rates: list[float]  # of each stretch of the log
 
 
@@ -71,6 +74,14 @@ class Training(BaseModel):
     profile: LogProfile | None = None  # release 0.1 wrote none
 
 
+class EarlierLog(BaseModel):
+    version: str
+    rows: int
+    clicks: int
+    click_rate: float
+    missing: dict[str, float]  # by field, where it is not 0
+
+
 class Release(BaseModel):
     """What was decided when the version was published. The state file has what happened since."""
 
@@ -78,6 +89,7 @@ class Release(BaseModel):
     reason: str
     parent: str | None  # the version that it continues, or else the one that was live
     changes: dict[str, tuple[Any, Any]]  # by option: the parent's value, and its own
+    lineage: list[EarlierLog]  # of the versions before it, as far back as each passed the gate against the last
 
 
 class Layout(BaseModel):

@@ -75,6 +75,9 @@ class State(Serving, frozen=True):
             state = state.because(version, "a rollback returned to it")
         return state.because(undone, "it was rolled back")
 
+    def undone_since(self, earlier: "State") -> set[str]:
+        return {name for name in (earlier.live, earlier.canary) if name and name not in (self.live, self.canary)}
+
     def _past(self, present: Container[str]) -> list[Serving]:
         """As far as it can be served by these versions, and up to its last difference from the present."""
         past = [

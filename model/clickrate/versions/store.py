@@ -3,6 +3,7 @@
 import fcntl
 import json
 import logging
+import os
 import re
 import shutil
 import time
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 STATE, _STATE_COPY = "state.json", ".state-copy.json"
 _RETIRED_COLUMNS = "retired-columns.json"
 _LOCK = ".lock"
+_UNDONE = ".rolled-back"  # in a version's folder, so that it goes wherever the version is copied
 _STAGING = ".staging-"
 _CHECKPOINT_SECONDS = 7 * 86400
 _URL_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(/|$)")  # a Path has already lost the second slash
@@ -44,7 +46,7 @@ class Store:
             )
         self.path = path
         self._manifests: dict[str, Manifest] = {}
-        self._uses_copy = False
+        self._warned = False
 
     @property
     def is_one_version(self) -> bool:
@@ -61,34 +63,47 @@ class Store:
         return [entry.name for entry in entries if not entry.name.startswith(".") and _has_manifest(entry)]
 
     def state(self) -> State:
-        """From the state file, or else its copy. With neither, the newest version that was meant to be live is."""
-        damaged = False
-        for name in (STATE, _STATE_COPY):
-            try:
-                state = State.model_validate_json((self.path / name).read_bytes())
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except OSError as error:
-                raise VersionError(f"cannot read {self.path / name}: {error.strerror}") from None
-            except ValidationError:
-                damaged = True
-                continue
-            lost = name == _STATE_COPY and (damaged or not (self.path / STATE).exists())  # else the first is under way
-            if lost and not self._uses_copy:
-                log.warning("%s is lost or damaged; its copy serves until the next change", self.path / STATE)
-            self._uses_copy = lost
-            return state
-        if damaged:
+        """From the state file, or else its copy. In a folder that never had one, the newest fit version is live."""
+        state, is_damaged = self._read_state(STATE)
+        if state is None or not (state.live and (self.path / state.live).exists()):
+            copy, copy_is_damaged = self._read_state(_STATE_COPY)
+            if copy and (state is None or (copy.live and (self.path / copy.live).exists())):
+                # The copy is written first, so a change may be under way.
+                if not self._warned and time.time() - (self.path / _STATE_COPY).stat().st_mtime > 1:
+                    log.warning("%s is lost or damaged; its copy serves until the next change", self.path / STATE)
+                    self._warned = True
+                return copy
+            is_damaged |= copy_is_damaged
+        self._warned = False
+        if state or self.is_one_version:
+            return state or State(live=".")
+        names = self.names()
+        if is_damaged or (len(names) > 1 and self._has_had_a_state()):
             raise DamagedStateError(
-                f"{self.path / STATE} is damaged; name the version that should serve: "
-                f"clickrate promote {self.path} VERSION"
+                f"{self.path / STATE} is lost or damaged; name the version that should serve: clickrate promote "
+                f"{self.path} VERSION. The newest are {', '.join(names[:-6:-1])}"
             )
-        return State(live="." if self.is_one_version else self._newest_meant_to_be_live())
-
-    def _newest_meant_to_be_live(self) -> str | None:
         manifests = self.manifests()
         withheld = {name for name, each in manifests.items() if each.release and each.release.role != "live"}
-        return next((name for name in reversed(self.names()) if name not in withheld), None)
+        fit = (name for name in reversed(names) if name not in withheld and not (self.path / name / _UNDONE).exists())
+        return State(live=next(fit, None))
+
+    def _read_state(self, name: str) -> tuple[State | None, bool]:
+        """With whether the file is there but damaged."""
+        try:
+            return State.model_validate_json((self.path / name).read_bytes()), False
+        except (FileNotFoundError, NotADirectoryError):
+            return None, False
+        except OSError as error:
+            raise VersionError(f"cannot read {self.path / name}: {error.strerror}") from None
+        except ValidationError:
+            return None, True
+
+    def _has_had_a_state(self) -> bool:
+        """An empty lock file says so, also in a folder of release 0.1, which kept no copy."""
+        with suppress(OSError):
+            return not (self.path / _LOCK).stat().st_size
+        return False
 
     def live_folder(self) -> Path:
         live = self.state().live
@@ -126,6 +141,8 @@ class Store:
         if self.is_one_version:
             raise OptionError(f"{self.path} is one version; give the folder that holds the versions")
         self.names()
+        with suppress(FileExistsError), (self.path / _LOCK).open("x") as new:
+            new.write("No state has been written here yet.")
         with (self.path / _LOCK).open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -137,6 +154,8 @@ class Store:
         for name in (_STATE_COPY, STATE):
             with replacing(self.path / name) as staged:
                 staged.write_text(state.model_copy(update={"reasons": reasons}).model_dump_json(indent=1))
+        with suppress(FileNotFoundError):
+            os.truncate(self.path / _LOCK, 0)
 
     @contextmanager
     def staging(self) -> Iterator[tuple[str, Path]]:
@@ -178,6 +197,7 @@ class Store:
                 )
             state = state.with_live(version) if share == 1 else state.with_canary(version, share)
             self.write_state(state := state.because(version, "it was promoted"))
+            self._mark_undone({version}, False)
         return state
 
     def rollback(self) -> State:
@@ -190,6 +210,7 @@ class Store:
             for version in filter(None, {state.live, state.canary} - {current.live, current.canary}):
                 self._verify(version)
             self.write_state(state)
+            self._mark_undone(state.undone_since(current), True)
         return state
 
     def previous(self, state: State) -> str | None:
@@ -228,6 +249,11 @@ class Store:
             for path in stale:
                 path.unlink()
         return [*old, *(path.name for path in (*abandoned, *stale))]
+
+    def _mark_undone(self, versions: set[str], undone: bool) -> None:
+        for mark in (self.path / version / _UNDONE for version in versions):
+            with suppress(OSError):  # a version's folder may be read-only
+                mark.touch() if undone else mark.unlink()
 
     def _verify(self, version: str) -> None:
         folder = self.folder(version)

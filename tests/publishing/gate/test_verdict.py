@@ -30,11 +30,13 @@ def live(tmp_path_factory):
     return train(folder / "models", saved(folder / "1.csv", day(1)), **LEARNS).folder
 
 
-def verdict(frame, live=None, inherits=True, **given):
+def verdict(frame, live=None, valid=None, **given):
     options = training_options(SMALL | LEARNS | given)
     with training_machine(options) as machine:
-        inherited = read_manifest(live).fields if live and inherits else None
-        trained = Run(Log.of(frame, options), options, inherited).train(None, machine)
+        inherited = read_manifest(live).fields if live else None
+        trained = Run(Log.of(frame, options), options, inherited).train(
+            None if valid is None else Log.of(valid, options), machine
+        )
         trained.record.inputs = [None]  # as if from a file, whose columns have the user's own names
         return judge(trained, in_memory(trained), live)
 
@@ -61,6 +63,14 @@ BROKEN = {
     "numbers swapped": ({"price": TODAY.age, "age": TODAY.price}, "price holds the values that age held"),
     "leak": ({"price": TODAY.price.where(TODAY.click == 0)}, "price has become a leak"),
     "noisy leak": ({"age": TODAY.age + 3 * TODAY.click}, "age has become a leak"),
+    "part in cents": ({"price": TODAY.price * np.where(DRAWS < 0.4, 100, 1)}, "price has changed scale"),
+    "logarithm": ({"price": np.log(TODAY.price)}, "price has changed scale"),
+    "ids respelled": ({name: "x" + TODAY[name].astype(str) for name in ("user_id", "ad_id", "site")}, "spelled anew"),
+    "member leak": ({"tags": TODAY.tags.where(TODAY.click == 0, TODAY.tags + "|seen")}, "tags has become a leak"),
+    "unique id leak": (
+        {"user_id": TODAY.user_id.where(TODAY.click == 0, TODAY.index.astype(str))},
+        "user_id has become",
+    ),
     "list leak": ({"tags": TODAY.tags.where(TODAY.click == 0, "seen|t1")}, "tags has become a leak"),
 }
 
@@ -166,4 +176,58 @@ def test_without_times_the_order_of_the_file_shows_late_clicks_unless_it_is_sort
     today = TODAY.drop(columns="when")
 
     assert "the last 10% of the rows have" in verdict(today.assign(click=today.click * (LATE < 0.9)), live).reason
+    assert (
+        "the last 30% of the rows"
+        in verdict(today.assign(click=today.click * ((LATE < 0.75) | (DRAWS < 0.3))), live).reason
+    )
+    assert "click rate of 0%" in verdict(today.assign(click=today.click * (LATE > 0.2)), live).reason
+    assert "not been joined" in verdict(today.assign(click=today.click * (LATE < 0.5))).reason
     assert verdict(today.sort_values("click", ascending=False), live).passed
+    assert verdict(today.sort_values("site"), live).passed
+
+
+def test_a_leak_that_shows_only_in_the_validation_rows_stays_out(live):
+    leaking = TODAY.assign(site=TODAY.site.where((TODAY.click == 0) | (LATE < 0.85), "landing"))
+
+    assert "a leak" in verdict(leaking, live).reason
+
+
+@pytest.mark.parametrize("factor", [0.2, 4])
+def test_a_broken_validation_file_does_not_set_the_level(live, factor):
+    valid = day(2, 1200, level=factor).assign(user_id="someone")
+
+    assert "the validation rows have a click rate" in verdict(TODAY, live, valid, epochs=1).reason
+    assert "the validation rows have a click rate" in verdict(TODAY, None, valid, epochs=1).reason
+
+
+def test_where_most_rows_are_clicked_inflation_shows_in_the_others(tmp_path):
+    def mostly_clicked(number):
+        return day(number, level=3).assign(click=lambda log: 1 - log.click)
+
+    live = train(tmp_path / "models", saved(tmp_path / "1.csv", mostly_clicked(1)), **LEARNS).folder
+
+    assert "inflated" in verdict(mostly_clicked(2).assign(click=lambda log: log.click | (DRAWS < 0.8)), live).reason
+    assert verdict(mostly_clicked(2), live).passed
+
+
+def test_columns_that_follow_the_calendar_are_no_fault(tmp_path):
+    def dated(*numbers):
+        log = pd.concat([day(number, 4000) for number in numbers], ignore_index=True)
+        return log.assign(
+            weekday=log.when.dt.day_of_week, date=log.when.dt.day, sent=log.when.dt.minute + 60 * log.when.dt.hour
+        )
+
+    live = train(tmp_path / "models", saved(tmp_path / "1.csv", dated(24, 25, 26, 27)), **LEARNS).folder
+
+    for later in (dated(26, 27, 28, 29), dated(28, 29, 30), dated(31, 32)):
+        assert "looks broken" not in verdict(later, live, epochs=1).reason
+
+
+def test_a_fault_that_creeps_in_is_caught_and_its_repair_goes_live(live, tmp_path):
+    models = shutil.copytree(live.parent, tmp_path / "models")
+    for number, level in ((2, 0.75), (3, 0.56)):
+        assert train(models, saved(tmp_path / "log.csv", day(number, level=level)), **LEARNS).live
+    live = Store(models).live_folder()
+
+    assert "step by step" in verdict(day(4, level=0.42), live, epochs=1).reason
+    assert verdict(day(4), live).passed

@@ -20,7 +20,7 @@ def once(tmp_path_factory):
 
 
 def test_a_file_beside_its_copy_in_another_form_gives_the_model_of_one(once, tmp_path, caplog):
-    copy = LOG.sample(frac=1, random_state=0)[LOG.columns[::-1]]
+    copy = LOG.sample(frac=1, random_state=0)[LOG.columns[::-1]].astype({"price": "float32"})
     files = saved(tmp_path / "a.csv", LOG), saved(tmp_path / "a.csv.gz", LOG), saved(tmp_path / "b.parquet", copy)
 
     thrice = Scorer(train(tmp_path / "models", *files, **LEARNS).folder)
@@ -35,11 +35,11 @@ def test_a_file_beside_its_copy_in_another_form_gives_the_model_of_one(once, tmp
     "log",
     [
         pd.concat([LOG, LOG]).sample(frac=1, random_state=0),
-        LOG.loc[LOG.index.repeat(5)],
+        LOG.loc[LOG.index.repeat(10)],
         pd.concat([LOG, LOG[4000:]]),
         pd.concat([LOG, *[LOG[LOG.click == 1]] * 2]),
     ],
-    ids=["twice, shuffled", "five times", "overlapping exports", "clicks oversampled"],
+    ids=["twice, shuffled", "ten times", "overlapping exports", "clicks oversampled"],
 )
 def test_copies_within_a_log_stay_on_one_side_of_the_split(log):
     model = PNNClassifier(**SMALL | LEARNS | {"epochs": 10, "min_count": 1, "holdout": 0.3}).fit(log)
@@ -72,7 +72,7 @@ def test_continuing_refuses_learned_rows_in_any_form_and_leaves_out_those_of_an_
         continued(saved(tmp_path / "same.parquet", LOG[::-1]))
     with pytest.raises(DataError, match="has already learned from 100% of these rows"):
         continued(saved(tmp_path / "part.csv", LOG[1000:3000]))
-    published = continued(saved(tmp_path / "window.csv", pd.concat([LOG, TEST[:3000]])))
+    published = continued(saved(tmp_path / "window.csv", pd.concat([LOG, TEST[:3000], TEST[:2000]])))
 
     record = Scorer(published.folder).manifest.training
-    assert "8,000 rows are left out" in caplog.text and record.rows + record.validation.rows == 3000
+    assert "8,000 rows are left out" in caplog.text and record.rows + record.validation.rows == 5000

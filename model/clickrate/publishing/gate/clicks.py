@@ -12,9 +12,11 @@ import numpy as np
 
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
+from clickrate.publishing.gate.creep import lineage
 from clickrate.training.calibration import shift_to_mean
 from clickrate.training.data.sample import LAST_TENTH, STRETCH_EDGES, LogSample
-from clickrate.versions.manifest import Manifest
+from clickrate.training.data.split import FROM_VALID
+from clickrate.versions.manifest import Manifest, Training
 
 
 class _Bounds(NamedTuple):
@@ -29,28 +31,31 @@ _WHOLE = _Bounds(1.45, 1.25, 3)
 _LATEST = _Bounds(1.75, 1.25, 3.5)
 _STRETCH = _Bounds(4, 2, 4.5)
 _STALLED = _Bounds(10, 2, 3.5)
+_GIVEN = _Bounds(3, 1.5, 3.5)
 _STRETCHES = len(STRETCH_EDGES) - 1
+_ALL = slice(0, _STRETCHES)
 _LATER_HALF = int(STRETCH_EDGES.searchsorted(0.5))
 
 
-def stalled_clicks(sample: LogSample) -> str | None:
-    """With no earlier version to ask: the latest rows have next to no clicks, unlike those before them."""
-    starts = _latest_starts(sample) if sample.seconds is not None else []
-    for rows in (*(sample.stretches >= start for start in starts), sample.held_out):
+def stalled_clicks(sample: LogSample, record: Training) -> str | None:
+    """With no version to ask: the latest rows have next to no clicks, or those of --valid are unlike the rest."""
+    starts = _latest_starts(sample) if _shows_time(record) else []
+    parts = [(sample.stretches >= start, _STALLED) for start in starts]
+    for rows, bounds in [*parts, (sample.held_out, _GIVEN if record.held_out == FROM_VALID else _STALLED)]:
         if rows.all() or not rows.any():
             continue
-        rate, earlier = (np.average(sample.labels[part], weights=sample.weights[part]) for part in (rows, ~rows))
+        rate, others = (np.average(sample.labels[part], weights=sample.weights[part]) for part in (rows, ~rows))
         shown = sample.weights[rows].sum() / _weight_of_a_click(sample)
-        if rate < earlier and _beyond(rate * shown, earlier * shown, _STALLED, sample.labels[~rows].sum()):
+        if (rate < others or bounds is _GIVEN) and _beyond(
+            rate * shown, others * shown, bounds, sample.labels[~rows].sum()
+        ):
             where = "the validation rows" if rows is sample.held_out else _described(sample, rows)
-            return (
-                f"{where} have a click rate of {_percent(rate)}, and the others of {_percent(earlier)}, "
-                "as if their clicks had not been joined yet"
-            )
+            cause = "their clicks had not been joined yet" if rate < others else "their clicks were inflated"
+            return f"{where} have a click rate of {_percent(rate)}, and the others of {_percent(others)}, as if {cause}"
     return None
 
 
-def unexpected_click_rate(sample: LogSample, logits: Array, live: Manifest) -> str | None:
+def unexpected_click_rate(sample: LogSample, logits: Array, record: Training, live: Manifest) -> str | None:
     """A rate is unexpected if it is far both from the live version's scores and from the rate in its own log."""
     unit, profile = _weight_of_a_click(sample), live.training.profile
     shown, observed, predicted = (sample.by_stretch(each) / unit for each in (1, sample.labels, sigmoid(logits)))
@@ -58,31 +63,47 @@ def unexpected_click_rate(sample: LogSample, logits: Array, live: Manifest) -> s
 
     def far(part: slice, expected: Array, bounds: _Bounds) -> bool:
         others = observed.sum() - observed[part].sum(), expected.sum() - expected[part].sum()
-        level = others[0] / others[1] if bounds is not _WHOLE and others[1] > 0 else 1  # a part is held to the rest
-        return _beyond(observed[part].sum(), level * expected[part].sum(), bounds, live_clicks)
+        level = others[0] / others[1] if part != _ALL and others[1] > 0 else 1  # a part is held to the rest
+        clicks, usual, rows = observed[part].sum(), level * expected[part].sum(), shown[part].sum()
+        # Where most rows are clicked, a rate has no room to double, so the other rows are counted too.
+        of_the_rest = _Bounds(1.7 * bounds.far, 1.4 * bounds.ordinary, bounds.deviations)
+        rest_is_far = clicks > usual and _beyond(max(rows - clicks, 0), rows - usual, of_the_rest, live_clicks)
+        return rest_is_far or _beyond(clicks, usual, bounds, live_clicks)
 
     def unexpected(part: slice, bounds: _Bounds) -> bool:
-        if bounds is _STALLED and observed[part].sum() > predicted[part].sum():
-            return False
-        as_before = profile and not far(part, shown * profile.click_rates, bounds._replace(deviations=0))
-        return far(part, predicted, bounds) and not as_before
+        known = [shown * profile.click_rates] if profile else []
+        known += [shown * earlier.click_rate for earlier in lineage(live)[:-1] if part == _ALL]  # a fault being mended
+        return far(part, predicted, bounds) and all(far(part, each, bounds._replace(deviations=0)) for each in known)
 
-    found = [part for part, bounds in _parts(sample) if unexpected(part, bounds)]
-    if not found:
-        return None
-    part = max(found, key=lambda part: abs(observed[part].sum() - predicted[part].sum()) / predicted[part].sum() ** 0.5)
-    rows = (sample.stretches >= part.start) & (sample.stretches < part.stop)
-    rate, expected = (each[part].sum() / shown[part].sum() for each in (observed, predicted))
-    return (
-        f"{_described(sample, rows)} have a click rate of {_percent(rate)}, where {live.version} predicts "
-        f"{_percent(expected)}, as if clicks were {'missing or late' if rate < expected else 'inflated or inverted'}"
-    )
+    def sentence(where: str, rate: float, expected: float) -> str:
+        return (
+            f"{where} have a click rate of {_percent(rate)}, where {live.version} predicts {_percent(expected)}, "
+            f"as if clicks were {'missing or late' if rate < expected else 'inflated or inverted'}"
+        )
+
+    if found := [part for part, bounds in _parts(sample, record) if unexpected(part, bounds)]:
+        part = max(
+            found, key=lambda part: abs(observed[part].sum() - predicted[part].sum()) / predicted[part].sum() ** 0.5
+        )
+        rows = (sample.stretches >= part.start) & (sample.stretches < part.stop)
+        return sentence(
+            _described(sample, rows), *(each[part].sum() / shown[part].sum() for each in (observed, predicted))
+        )
+    if (
+        record.held_out == FROM_VALID and sample.held_out.any()
+    ):  # they set the level of the scores, however few they are
+        weights = sample.weights * sample.held_out / unit
+        if _beyond(weights @ sample.labels, weights @ sigmoid(logits), _WHOLE, live.training.validation.clicks):
+            return sentence(
+                "the validation rows", *(weights @ each / weights.sum() for each in (sample.labels, sigmoid(logits)))
+            )
+    return None
 
 
-def misplaced_clicks(sample: LogSample, logits: Array, live: Manifest) -> str | None:
+def misplaced_clicks(sample: LogSample, logits: Array, record: Training, live: Manifest) -> str | None:
     """A calibrated version is right about which rows get more clicks, also where it knows few of their values."""
     parts = [(sample.stretches >= 0, 0.6), *((sample.stretches >= start, 0.4) for start in (30, LAST_TENTH))]
-    for rows, far in parts[: 1 if sample.seconds is None else None]:
+    for rows, far in parts[: None if _shows_time(record) else 1]:
         labels, weights, scores = sample.labels[rows], sample.weights[rows], logits[rows].astype(np.float64)
         if labels.all() or not labels.any():
             continue
@@ -107,13 +128,18 @@ def misplaced_clicks(sample: LogSample, logits: Array, live: Manifest) -> str | 
     return None
 
 
-def _parts(sample: LogSample) -> Iterator[tuple[slice, _Bounds]]:
-    """Of the stretches. Without times, the order of the files may follow anything, so only a stall counts."""
-    timed = sample.seconds is not None
-    yield slice(0, _STRETCHES), _WHOLE
-    for start in _latest_starts(sample):
-        yield slice(start, _STRETCHES), _LATEST if timed else _STALLED
-    for length in (1, 2, 4, 8) if timed else ():
+def _shows_time(record: Training) -> bool:
+    """By a timestamp, or by the order of files that no field or label has been sorted by."""
+    return bool(record.profile and record.profile.latest_fields)
+
+
+def _parts(sample: LogSample, record: Training) -> Iterator[tuple[slice, _Bounds]]:
+    yield _ALL, _WHOLE
+    if not _shows_time(record):
+        yield from ((slice(start, _STRETCHES), _STALLED) for start in _latest_starts(sample))
+        return
+    yield from ((slice(start, _STRETCHES), _LATEST) for start in _latest_starts(sample))
+    for length in (1, 2, 4, 8):
         for start in range(40 - length):
             yield slice(start, start + length), _STRETCH
 

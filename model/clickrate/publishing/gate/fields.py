@@ -11,7 +11,7 @@ from clickrate.encoding.lookup import BUCKETS, slot_keys
 from clickrate.kernels.compiling import Array
 from clickrate.schema import Field
 from clickrate.scoring.scorer import Scorer
-from clickrate.training.data.sample import magnitudes, single_values
+from clickrate.training.data.profile import is_quantity, magnitudes, single_values
 from clickrate.training.trained_model import TrainedModel
 from clickrate.values.cells import MISSING
 from clickrate.values.missing import MISSING_WORDS
@@ -20,7 +20,7 @@ from clickrate.versions.manifest import FieldProfile, LogProfile
 _PLACEHOLDER_NUMBERS = ("0", "-1", "-999")
 _PLACEHOLDER_WORDS = ("unknown", "undefined", "(not set)", "missing", "default", *MISSING_WORDS)
 _MORE_MISSING = 0.3
-_OTHER_SCALE = 3
+_OTHER_SCALE, _SUSPECT_SCALE = 3, 1.8
 _ENOUGH_ROWS = 30
 
 
@@ -31,6 +31,7 @@ class _Column:
     field: Field
     values: Array  # cells
     profile: FieldProfile
+    follows_time: bool
 
     @cached_property
     def shares(self) -> tuple[Array, Array]:
@@ -78,7 +79,7 @@ class _EarlierLog:
 
     def likeness(self, field: Field, column: _Column) -> float:
         """From 0 to about 1: how much a column's values, by their shares, resemble those that `field` had."""
-        if field.holds_number or column.field.holds_number:
+        if is_quantity(field) or is_quantity(column.field):
             before, now = self.profiles(field)[0].magnitudes, column.profile.magnitudes
             if not (before and now):
                 return 0
@@ -90,7 +91,7 @@ class _EarlierLog:
 
     def placeholders(self, field: Field) -> dict[int, str]:
         """By cell, the words for "no value" that were rare in this field."""
-        if field.holds_time:
+        if field.holds_time or field.holds_vector:
             return {0: "0"}
         usual = _PLACEHOLDER_NUMBERS if field.holds_number else (*_PLACEHOLDER_NUMBERS, *_PLACEHOLDER_WORDS)
         words = [spelled for word in usual for spelled in (word, word.upper(), word.title())]
@@ -103,16 +104,22 @@ class _EarlierLog:
         return self.live.schema.slots.index(self.live.schema.table_owner(field).slots[0])
 
 
-def field_faults(trained: TrainedModel, live: Scorer) -> Iterator[str]:
-    """The schemas have the same fields."""
+def field_faults(trained: TrainedModel, live: Scorer, scores_are_off: bool) -> Iterator[str]:
+    """The schemas have the same fields. Where the live version's `scores_are_off`, a smaller change is suspect."""
     earlier, sample, profile = _EarlierLog(live), trained.sample, trained.record.profile
     assert profile
+    follow_time = earlier.profile.follow_time if earlier.profile else profile.follow_time
     for latest, profiles in enumerate([profile.fields, profile.latest_fields]):
         cells = sample.cells.take(sample.field_rows(bool(latest)))
         if not profiles or len(cells.words) < _ENOUGH_ROWS:
             continue
         columns = [
-            _Column(field, single_values(field, cells.words[:, at], cells.heap), profiles[field.name])
+            _Column(
+                field,
+                single_values(field, cells.words[:, at], cells.heap),
+                profiles[field.name],
+                field.name in follow_time,
+            )
             for at, field in enumerate(trained.schema.fields)
         ]
         # Part of a day, or of a week, may have just one value of a field that follows the calendar.
@@ -123,10 +130,10 @@ def field_faults(trained: TrainedModel, live: Scorer) -> Iterator[str]:
             if (
                 fault := _moved(column, columns, earlier)
                 or _gone_missing(column, earlier)
-                or _rescaled(column, earlier)
+                or _rescaled(column, earlier, _SUSPECT_SCALE if scores_are_off else _OTHER_SCALE)
                 or _collapsed(column, earlier, fewest_values)
             )
-        ]
+        ] or list(filter(None, [_respelled(columns, earlier)]))
         yield from (f"in the last tenth of the rows, {fault}" if latest else fault for fault in faults)
         if faults:
             return
@@ -150,7 +157,7 @@ def _gone_missing(column: _Column, earlier: _EarlierLog) -> str | None:
     rows, before = len(column.values), max(each.missing for each in earlier.profiles(column.field))
     missing, how = column.profile.missing, "missing"
     values, shares = column.shares
-    top = shares.max(initial=0) * (1 - missing)
+    top = 0 if column.follows_time else shares.max(initial=0) * (1 - missing)
     if top > _MORE_MISSING / 2 and (word := earlier.placeholders(column.field).get(int(values[shares.argmax()]))):
         missing, how = missing + top, f'missing or "{word}"'
     chance = 3 * np.sqrt(max(missing * (1 - missing), 0) / rows)
@@ -160,10 +167,10 @@ def _gone_missing(column: _Column, earlier: _EarlierLog) -> str | None:
     return None
 
 
-def _rescaled(column: _Column, earlier: _EarlierLog) -> str | None:
+def _rescaled(column: _Column, earlier: _EarlierLog, factor: float) -> str | None:
     now, befores = column.profile.magnitudes, [each.magnitudes for each in earlier.profiles(column.field)]
-    befores = list(filter(None, befores))
-    if now and befores and all(_other_scale(np.array(now), np.array(before)) for before in befores):
+    befores, factor = list(filter(None, befores)), 50 if column.follows_time else factor
+    if now and befores and all(_other_scale(np.array(now), np.array(before), factor) for before in befores):
         return (
             f"{column.field.name} has changed scale: most values lie between {now[0]:g} and {now[-1]:g}, "
             f"and lay between {befores[0][0]:g} and {befores[0][-1]:g}"
@@ -171,33 +178,51 @@ def _rescaled(column: _Column, earlier: _EarlierLog) -> str | None:
     return None
 
 
-def _other_scale(now: Array, before: Array) -> bool:
-    """Size and spread must both change: ids and counters grow, but their spread stays."""
-    if (now.max() < 0 < before.min()) or (before.max() < 0 < now.min()):
+def _other_scale(now: Array, before: Array, factor: float) -> bool:
+    """Of deciles. Size and spread must both change: ids and counters grow, but their spread stays."""
+    if not np.ptp(now) and before[0] <= now[0] <= before[-1]:
+        return False
+    if (now[-1] < 0 < before[0]) or (before[-1] < 0 < now[0]):
         return True
+    if before[0] > 0 and np.ptp(now) > 10 * np.ptp(before) and now[6] > 3 * factor * before[-1]:
+        return True  # in part of the rows
     sizes = [np.median(abs(each)) for each in (now, before)]
     spreads = [np.ptp(each) for each in (now, before)] if np.ptp(now) and np.ptp(before) else sizes
     grown = [ours / max(theirs, 1e-38) for ours, theirs in (sizes, spreads)]
-    return bool(min(grown) > _OTHER_SCALE or max(grown) < 1 / _OTHER_SCALE)
+    return bool(min(grown) > factor or max(grown) < 1 / factor)
 
 
 def _collapsed(column: _Column, earlier: _EarlierLog, fewest_values: int) -> str | None:
-    shares = column.shares[1]
-    if column.field.holds_time or len(column.values) * (1 - column.profile.missing) < _ENOUGH_ROWS:
+    field, shares = column.field, column.shares[1]
+    if field.holds_time or field.holds_vector or column.follows_time or (column.values != MISSING).sum() < _ENOUGH_ROWS:
         return None
-    if shares.max() > 0.9 and earlier.collision(column.field) * fewest_values < 1:
-        return f"{column.field.name} holds one value in {shares.max():.0%} of the rows, and held many before"
+    if shares.max() > 0.9 and earlier.collision(field) * fewest_values < 1:
+        return f"{field.name} holds one value in {shares.max():.0%} of the rows, and held many before"
+    return None
+
+
+def _respelled(columns: list[_Column], earlier: _EarlierLog) -> str | None:
+    """All ads may be new, but not all ads, users and sites at once."""
+    unseen = earlier.live.manifest.training.unseen_rates
+    ids = [each for each in columns if each.field.holds_id and not each.follows_time and unseen[each.field.name] < 0.5]
+    if len(ids) >= 3 and all(each.shares[1] @ (earlier.shown(each.field, each.shares[0]) > 0) < 0.02 for each in ids):
+        return f"no value of {', '.join(each.field.name for each in ids[:5])} is known, as if ids were spelled anew"
     return None
 
 
 def _moved(column: _Column, columns: list[_Column], earlier: _EarlierLog) -> str | None:
     """It resembles what another field held, and not itself. Flags resemble each other, so there both must change."""
-    if column.field.holds_time or column.collision > 0.6 or earlier.likeness(column.field, column) > 0.5:
+    if (
+        column.field.holds_time
+        or column.follows_time
+        or column.collision > 0.6
+        or earlier.likeness(column.field, column) > 0.5
+    ):
         return None
     for other in columns:
         if other is column or other.field.holds_time or earlier.likeness(other.field, column) < 0.75:
             continue
-        many_ids = not other.field.holds_number and earlier.collision(other.field) < 0.1
+        many_ids = not is_quantity(other.field) and earlier.collision(other.field) < 0.1
         if many_ids or earlier.likeness(other.field, other) <= 0.5:
             return f"{column.field.name} holds the values that {other.field.name} held, as if columns had moved"
     return None

@@ -10,14 +10,18 @@ import numpy as np
 from clickrate.encoding.counting import ValueCounts
 from clickrate.errors import VersionError
 from clickrate.kernels.compiling import Array
-from clickrate.metrics import Scored, log_loss, log_loss_difference
+from clickrate.kernels.sigmoid import sigmoid
+from clickrate.metrics import Scored, log_loss, log_loss_difference, measure
 from clickrate.publishing.gate.clicks import misplaced_clicks, stalled_clicks, unexpected_click_rate
+from clickrate.publishing.gate.creep import crept_fault, lineage
 from clickrate.publishing.gate.fields import field_faults, new_leaks
 from clickrate.scoring.scorer import Model, Scorer
 from clickrate.training.calibration import shift_to_mean
 from clickrate.training.data.learned_rows import LearnedRows, row_hashes
+from clickrate.training.data.split import FROM_VALID
 from clickrate.training.trained_model import Evidence, TrainedModel
 from clickrate.values.cells import Cells
+from clickrate.versions.manifest import Training
 
 _ENOUGH_ROWS = 30  # for a normal interval
 _ENOUGH_CLICKS = 10
@@ -41,8 +45,14 @@ def judge(trained: TrainedModel, served: Model, live_folder: Path | None) -> Ver
     if reference and (change := _changed_task(trained, reference)):
         return Verdict(False, change)
     sample = trained.sample
-    theirs = _logits(reference, trained, sample.cells) if reference else np.empty(0)
-    faults = _log_faults(trained, reference, theirs) if reference else filter(None, [stalled_clicks(sample)])
+    if reference and reference.schema.readings != trained.schema.readings:
+        if not trained.in_old_readings:
+            return Verdict(False, f"it cannot be compared with {reference.version}, which reads values by older rules")
+        trained = trained.in_old_readings.applied_to(trained)
+    theirs = _logits(reference, trained, trained.sample.cells) if reference else np.empty(0)
+    faults = (
+        _log_faults(trained, reference, theirs) if reference else filter(None, [stalled_clicks(sample, trained.record)])
+    )
     if named := list(islice(faults, _FAULTS_NAMED)):
         return Verdict(False, f"its log looks broken: {'; '.join(named)}")
     if damage := _refit_damage(trained.evidence):
@@ -61,7 +71,11 @@ def _changed_task(trained: TrainedModel, live: Scorer) -> str | None:
         for name in (schema.label, schema.weight)
         if name and not record.inputs and name.rstrip("_") in _IN_MEMORY_NAMES
     ]
-    for role, ours, theirs in (("label", now.label, before.label), ("weight column", now.weight, before.weight)):
+    for role, ours, theirs in (
+        ("label", now.label, before.label),
+        ("weight column", now.weight, before.weight),
+        ("impressions column", now.impressions, before.impressions),
+    ):
         if ours != theirs and not (ours and theirs and {ours, theirs} & set(unnamed)):
             return f"the {role} changed: it was {theirs or 'absent'}, and is {ours or 'absent'}"
     changes = now.changes_from(before)
@@ -70,10 +84,14 @@ def _changed_task(trained: TrainedModel, live: Scorer) -> str | None:
 
 def _log_faults(trained: TrainedModel, live: Scorer, logits: Array) -> Iterator[str]:
     """A broken field also upsets the live version's `logits` on the sample, so it is named in their place."""
-    assert trained.record.profile
-    faults = [*new_leaks(trained.record.profile, live), *field_faults(trained, live)]
-    checks = (check(trained.sample, logits, live.manifest) for check in (unexpected_click_rate, misplaced_clicks))
-    yield from faults or islice(filter(None, checks), 1)
+    sample, record = trained.sample, trained.record
+    assert record.profile
+    level = np.average(sigmoid(logits), weights=sample.weights) / record.profile.click_rate
+    faults = [*new_leaks(record.profile, live), *field_faults(trained, live, scores_are_off=not 0.8 < level < 1.25)]
+    if not faults:
+        checks = (check(sample, logits, record, live.manifest) for check in (unexpected_click_rate, misplaced_clicks))
+        faults = list(filter(None, [next(filter(None, checks), None) or crept_fault(record.profile, live.manifest)]))
+    yield from faults
 
 
 def _refit_damage(evidence: Evidence) -> str | None:
@@ -89,9 +107,11 @@ def _refit_damage(evidence: Evidence) -> str | None:
 def _compare(trained: TrainedModel, live: Scorer, fits_its_log: bool) -> Verdict:
     """`fits_its_log` better than the live version does, as any model that has learned something will."""
     evidence, record = trained.evidence, trained.record
-    rows, usual_rows = trained.state.counts.totals[0], ValueCounts.load(live.folder).totals[0]
+    # After --from, a version stands on the rows of many runs. A third of those will do.
+    recent_rows = np.median([each.rows for each in lineage(live.manifest)] or [live.manifest.training.rows])
+    rows, usual_rows = trained.sample.log_rows, max(recent_rows, ValueCounts.load(live.folder).totals[0] / 3)
     if not record.continues and rows < _SLIVER * usual_rows:
-        return Verdict(False, f"it learned from only {rows:,.0f} rows, and {live.version} from {usual_rows:,.0f}")
+        return Verdict(False, f"it learned from only {rows:,.0f} rows, where {usual_rows:,.0f} are usual")
 
     learned_rows, hashes = LearnedRows.load(live.folder), row_hashes(trained.schema, evidence.cells)
     theirs = learned_rows.logits_before_learning(hashes)
@@ -105,7 +125,7 @@ def _compare(trained: TrainedModel, live: Scorer, fits_its_log: bool) -> Verdict
     scored, theirs = evidence.scored.take(fair), theirs[fair]
     ours, labels, weights = scored.logits, scored.labels, scored.weights
     difference = log_loss_difference(ours, theirs, labels, weights)
-    if difference.low > 0 and trained.options.calibrate and not record.valid_inputs and 0 < labels.mean() < 1:
+    if difference.low > 0 and trained.options.calibrate and record.held_out != FROM_VALID and 0 < labels.mean() < 1:
         # Its level was set on the training rows. The latest rows may have another, which only the refit then learned.
         rate = np.average(labels, weights=weights)
         levelled = [logits + shift_to_mean(logits, weights, rate) for logits in (ours, theirs)]
@@ -114,6 +134,9 @@ def _compare(trained: TrainedModel, live: Scorer, fits_its_log: bool) -> Verdict
     if difference.low > 0:
         return Verdict(False, f"it is worse: {compared}")
 
+    if leak := _too_good(record, Scored(theirs, labels, weights), live):
+        return Verdict(False, leak)
+
     # A model that has learned nothing beats the base rate by a hair half of the time, and on a handful of clicks a
     # good one may lose to it.
     needed = max(Scored(theirs, labels, weights).gain_over(evidence.base_logit) / 20, 0.001 * record.base_log_loss)
@@ -121,6 +144,22 @@ def _compare(trained: TrainedModel, live: Scorer, fits_its_log: bool) -> Verdict
     if record.base_log_loss - record.validation.log_loss <= needed and not unlucky:
         return Verdict(False, f"it {no_better_than_base_rate(trained)}; {compared}")
     return Verdict(True, compared)
+
+
+def _too_good(record: Training, theirs: Scored, live: Scorer) -> str | None:
+    """A leak that no one field shows. A live version that had learned little is no measure of what can be learned."""
+    now, before = record.validation, live.manifest.training.validation
+    on_these_rows = measure(theirs.logits, theirs.labels, theirs.weights).normalized_entropy
+    if not (now.normalized_entropy is not None and before.normalized_entropy and on_these_rows):
+        return None
+    chance = 2 * np.sqrt(1 / now.clicks + 1 / before.clicks)
+    comparable = before.normalized_entropy < 0.98 and record.rows < 3 * live.manifest.training.rows
+    if comparable and now.normalized_entropy < min(before.normalized_entropy, on_these_rows) - 0.2 - chance:
+        return (
+            f"its log looks broken: it explains {1 - now.normalized_entropy:.0%} of which rows are clicked, and "
+            f"{live.version} explained {1 - before.normalized_entropy:.0%}, as if a field had become a leak"
+        )
+    return None
 
 
 def no_better_than_base_rate(trained: TrainedModel) -> str:

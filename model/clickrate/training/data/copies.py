@@ -18,15 +18,17 @@ from clickrate.versions.manifest import Manifest
 log = logging.getLogger(__name__)
 _TELLING_ROWS = 50  # smaller files may be equal by chance
 _ENOUGH_PAIRS = 5
-_MOST_COPIES = 8  # a row that is more frequent than this is a common kind of row
+_MOST_COPIES = 8  # a row that is so many times as frequent as most is a common kind of row
+_MANY_KINDS = 500
 _COMMON_SAMPLE_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Twins:
-    share: float  # of the rows, that have the fields of another
+    share: float  # of the rows, that have the fields of another by nature
     repetitive: bool  # most have, by nature: a hash then names a kind of row, and not a row
     copied: bool  # some are copies, so equal rows must stay on one side of every split
+    times: float  # how often the usual row is present
     common: Array  # the sorted hashes that are split all the same
 
     @classmethod
@@ -39,15 +41,28 @@ class Twins:
             ]
         )
         _, group, sizes = np.unique(parsed.hashes[sampled], return_inverse=True, return_counts=True)
-        clicks, pairs = np.bincount(group, parsed.labels[sampled], len(sizes)), (sizes > 1) & (sizes <= 3)
-        pairs = pairs if pairs.sum() >= _ENOUGH_PAIRS else (sizes > 1) & (sizes <= _MOST_COPIES)
-        agreeing, differing = (pairs & (clicks == sizes)).sum(), (pairs & (clicks > 0) & (clicks < sizes)).sum()
+        clicks, twinned = np.bincount(group, parsed.labels[sampled], len(sizes)), sizes > 1
+        agree, differ = twinned & (clicks == sizes), (clicks > 0) & (clicks < sizes)
+        # Small groups tell best. With few kinds of row, labels that always agree may merely follow from the fields.
+        pairs = twinned & (sizes <= 3)
+        if pairs.sum() < _ENOUGH_PAIRS:
+            pairs = twinned & ((sizes <= _MOST_COPIES) | (len(sizes) >= _MANY_KINDS))
+        agreeing, differing = (pairs & agree).sum(), (pairs & differ).sum()
         share = 1 - (sizes == 1).sum() / max(len(sampled), 1)
         repetitive = share > 0.5 and not agreeing >= max(3 * differing, _ENOUGH_PAIRS)
         copied = not repetitive and agreeing >= max(0.002 * clicks.sum(), differing / 3, _ENOUGH_PAIRS)
-        spread = parsed.spread(_COMMON_SAMPLE_ROWS if copied else 0)
-        distinct, counts = np.unique(parsed.hashes[spread], return_counts=True)
-        return cls(float(share), bool(repetitive), bool(copied), distinct[counts > _MOST_COPIES])
+        if not copied:
+            return cls(float(share), bool(repetitive), False, 1.0, np.empty(0, np.uint64))
+        rate = clicks.sum() / len(sampled)  # natural twins differ with a chance of 2 * rate * (1 - rate) or more
+        share = min(share, sizes[differ].sum() / len(sampled) / max(2 * rate * (1 - rate), 1e-9))
+        distinct, counts = np.unique(parsed.hashes[parsed.spread(_COMMON_SAMPLE_ROWS)], return_counts=True)
+        return cls(
+            float(share),
+            False,
+            True,
+            max(float(np.median(sizes)), 1),
+            distinct[counts > _MOST_COPIES * np.median(counts)],
+        )
 
     def identities(self, rows: Array, parsed: ParsedLog) -> Array:
         """What the draws of a split go by."""

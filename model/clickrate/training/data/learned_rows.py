@@ -15,10 +15,12 @@ from clickrate.values.cells import MISSING, Cells
 from clickrate.version_files import LEARNED_ROWS
 
 _MAX_HASHES = 2_000_000
+_DROPPED_BITS, _HALF_OF_DROPPED = np.uint64(29), np.uint64(2**28)  # of a fraction: a copy of a file may hold float32s
 
 
 @kernel
-def _hash_rows(words: Array, heap: Array, salts: Array, is_list: Array, hashes: Array) -> None:
+def _hash_rows(words: Array, heap: Array, salts: Array, is_list: Array, is_rounded: Array, hashes: Array) -> None:
+    numbers = words.view(np.float64)
     for row in range(len(words)):
         for column in range(len(salts)):
             cell = words[row, column]
@@ -26,14 +28,19 @@ def _hash_rows(words: Array, heap: Array, salts: Array, is_list: Array, hashes: 
                 start, cell = as_int(cell), np.uint64(0)
                 for at in range(start + 1, start + 1 + 2 * as_int(heap[start])):
                     cell = mix(cell ^ heap[at])
+            elif is_rounded[column] and numbers[row, column] != np.floor(numbers[row, column]):
+                cell = (cell + _HALF_OF_DROPPED) >> _DROPPED_BITS
             hashes[row] += salted(cell, salts[column])
 
 
 def row_hashes(schema: Schema, cells: Cells) -> Array:
     """The label stays out: choosing rows by it would bias what is measured on them."""
     salts = np.array([zlib.crc32(name.encode()) for name in schema.names])
+    is_rounded = np.array([each.holds_number and each.readings >= 2 for each in schema.fields])
     hashes = np.zeros(len(cells.words), np.uint64)
-    _hash_rows(cells.words, cells.heap, salts, np.array([each.holds_list for each in schema.fields]), hashes)
+    _hash_rows(
+        cells.words, cells.heap, salts, np.array([each.holds_list for each in schema.fields]), is_rounded, hashes
+    )
     return hashes
 
 

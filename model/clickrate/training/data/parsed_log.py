@@ -1,6 +1,6 @@
 """A log, parsed once into memory-mapped cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +69,14 @@ class ParsedLog:
         return distinct
 
 
-def parse_logs(logs: Sequence[Log], schema: Schema, folder: Path | None, progress: Any) -> ParsedLog:
+def parse_logs(
+    logs: Sequence[Log],
+    schema: Schema,
+    folder: Path | None,
+    progress: Any,
+    watch: Callable[[Any], None] = lambda _: None,
+) -> ParsedLog:
+    """`watch` is shown each table of rows first."""
     rules, read_labels, ends = Rules(schema.fields), LabelReader(schema.label), list[int]()
     list_columns = [column for column, field in enumerate(schema.fields) if field.holds_list]
     parts: list[Part] = []
@@ -84,6 +91,7 @@ def parse_logs(logs: Sequence[Log], schema: Schema, folder: Path | None, progres
             if weighted := schema.weight and find_column(schema.weight, log.columns) and schema.weight:
                 wanted[weighted] = "numeric"
             for batch in log.batches_for(schema, wanted, [schema.label, schema.weight]):
+                watch(batch.table)
                 with batch.located():
                     labels.append(clicked := read_labels(batch.table))
                     weights.append(read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32))

@@ -20,6 +20,7 @@ from clickrate.training.data.scratch import ScratchArray
 TRAIN, HELD_OUT, LEFT_OUT = range(3)
 MAX_HELD_OUT = 1_000_000
 MIN_ROWS = 10
+FROM_VALID = "from --valid"
 _SAMPLE_ROWS = 1_000_000
 _HOLD_OUT_DRAW, _FIFTH_DRAW, _KEEP_DRAW = range(3)
 
@@ -31,6 +32,7 @@ class Split:
     kept: Array  # False for a negative that down-sampling dropped; it is still counted and validated on
     held_out: Array  # row numbers
     training_rows: int  # kept ones
+    distinct_rows: float  # of those, with copies counted once
     class_weights: Array  # (2,) the summed weights of unclicked and clicked training rows, kept or not
     mean_weight: float
     described: str
@@ -145,8 +147,9 @@ def split_rows(parsed: ParsedLog, schema: Schema, options: Options, twins: Twins
         all_kept.view(bool),
         np.concatenate(held_out),
         training_rows,
+        training_rows / twins.times,
         class_weights,
         mean_weight,
-        described if holdout else "from --valid",
+        described if holdout else FROM_VALID,
         time_column,
     )
