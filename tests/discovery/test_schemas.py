@@ -60,7 +60,7 @@ def schema_of(tmp_path):
         ("price", rng.choice(["10.10", "10.90", "1.55"], ROWS), "numeric"),
         ("conversion", rng.lognormal(size=ROWS), "numeric"),
         ("postal_code", 94100 + np.arange(ROWS) % 50, "categorical"),
-        ("area", [*(94100 + np.arange(ROWS - 1) % 50), "94107-1234"], "categorical"),
+        ("area", [*map(str, 94100 + np.arange(ROWS - 1) % 50), "94107-1234"], "categorical"),
         ("user_id:token", COUNTS, "categorical"),
         ("genres:token_seq", [" ".join(WORDS[tags[:2]]) for tags in TAGS], "multi"),
         ("timestamp", 20240301002822224 + np.arange(ROWS) % 30 * 100_000, "timestamp"),

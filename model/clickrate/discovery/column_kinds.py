@@ -78,7 +78,7 @@ def reason_to_skip(sample: ColumnSample, field: Field) -> str | None:
         return "empty" if (sample.as_number == MISSING).all() else "constant"
     if field.holds_list or field.holds_time:
         return None
-    counting = sample.is_number.all() and sample.whole
+    counting = (sample.is_number | (sample.as_number == MISSING)).all() and sample.whole
     if (
         counting
         and _INDEX_NAME.fullmatch(sample.name)
