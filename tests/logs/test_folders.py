@@ -1,6 +1,7 @@
 """Many files are one log."""
 
 import gzip
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +9,8 @@ import pytest
 
 from clickrate.errors import DataError
 from clickrate.logs.header import Expected
+from clickrate.logs.log import Log
+from clickrate.options import Dialect
 from saved_logs import rows_in, saved
 from support import kinds, read
 
@@ -99,3 +102,29 @@ def test_a_table_that_keeps_deleted_rows_is_refused_by_name(tmp_path, kind, mark
 
     with pytest.raises(DataError, match=f"table is a table of {kind}"):
         rows_in(tmp_path / pattern)
+
+
+def test_small_files_share_a_batch_and_keep_their_own_lines(tmp_path):
+    for day in range(30):
+        saved(tmp_path, WITH_PRICE.replace("\n", "\n\n", day), f"{day:02}.csv")
+    schema, parsed = read(tmp_path)
+
+    assert [len(batch) for batch in Log.open([tmp_path], Dialect()).batches({"price": "numeric"})] == [600]
+    assert [(Path(part.name).name, part.rows) for part in parsed.parts] == [
+        (f"{day:02}.csv", slice(20 * day, 20 * day + 20)) for day in range(30)
+    ]
+    saved(tmp_path, WITH_PRICE.replace("3.5", "about 3"), "17.csv")
+    with pytest.raises(DataError, match=r"17\.csv line 5: price"):
+        read(tmp_path, schema=schema)
+
+
+def test_each_small_file_has_its_own_dialect(tmp_path):
+    saved(tmp_path, "click;price;day\n1;1.234,5;13/01/2024\n", "1.csv")
+    saved(tmp_path, "click;price;day\n1;1,234.5;01/13/2024\n", "2.csv")
+    saved(tmp_path, "Title\nday,price,click\n2024-01-13T00:00:00,1234.5,1\n", "3.csv")
+
+    batches = Log.open([tmp_path], Dialect()).batches({"price": "numeric", "day": "timestamp"})
+
+    assert [row for batch in batches for row in batch.table.to_pylist()] == [
+        {"price": "1234.5", "day": "2024-01-13T00:00:00"}
+    ] * 3

@@ -213,7 +213,7 @@ def _same_type(arrays: list[pa.Array]) -> pa.Array:
 def _place(batches: list[Batch], row: int) -> str:
     starts = np.cumsum([0, *map(len, batches)])
     index = int(np.searchsorted(starts, row, "right")) - 1
-    return batches[index].source.place(batches[index].first_row + row - int(starts[index]))
+    return batches[index].place(row - int(starts[index]))
 
 
 def _recurs_later(log: Log, profile: ColumnSample, sampled: list[Batch]) -> bool:

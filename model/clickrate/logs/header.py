@@ -40,6 +40,7 @@ class Expected:
     names: Sequence[str] = ()
     layouts: Sequence[Sequence[str]] = ()
     blank_rows: bool = False  # whether a row of nothing but separators is an impression, as it is without labels
+    first_header: Header | None = None  # of the log's first file
 
     @classmethod
     def of(cls, schema: Schema) -> "Expected":
@@ -49,6 +50,13 @@ class Expected:
 
 def normal(name: str) -> str:
     return name.strip().casefold()
+
+
+def find_column(name: str, columns: Sequence[str]) -> str | None:
+    if name in columns:
+        return name
+    alike = [column for column in columns if normal(column) == normal(name)]
+    return alike[0] if len(alike) == 1 else None
 
 
 def records(lines: Iterable[str], separator: str, quoting: bool) -> Iterator[tuple[int, int, list[str]]]:
@@ -68,8 +76,10 @@ def records(lines: Iterable[str], separator: str, quoting: bool) -> Iterator[tup
 
 
 def read_header(name: str, lines: list[str], expected: Expected, dialect: Dialect) -> Header:
-    quoting = dialect.quoting and not _has_stray_quotes(lines)
     known = _known_names(tuple(expected.names))
+    quoting = dialect.quoting and not _has_stray_quotes(lines)
+    if (first := expected.first_header) and first.quoting == quoting and _is_like(first, lines, known):
+        return first
     separator = dialect.delimiter or _find_separator(lines, quoting, known, expected)
     if any('\\"' in line for line in lines):  # Spark's way to write a quote inside a cell, if rows agree better so
         doubled = [line.replace('\\"', '""') for line in lines]
@@ -112,6 +122,16 @@ def _known_names(names: tuple[str, ...]) -> set[str]:
     return {normal(name) for name in (*names, *LABEL_NAMES) if label_value(name) is None}
 
 
+def _is_like(header: Header, lines: list[str], known: set[str]) -> bool:
+    """A quick look, which spares the many parts of one export the whole search."""
+    width, (_, _, cells) = len(header.columns), next(records(lines, header.separator, header.quoting))
+    if header.stripped or (header.separator == "\t" and any(line.count("\t") < width - 1 for line in lines)):
+        return False
+    if header.named:
+        return header.lines == 1 and cells == header.columns
+    return not header.lines and len(cells) == width and _is_data(cells, width) and not known & set(map(normal, cells))
+
+
 def _find_separator(lines: list[str], quoting: bool, known: set[str], expected: Expected) -> str:
     def evidence(separator: str) -> tuple[bool, bool, int, int]:
         everywhere, count, width = _regularity(lines, separator, quoting)
@@ -121,23 +141,18 @@ def _find_separator(lines: list[str], quoting: bool, known: set[str], expected: 
 
     text, first = "".join(lines), next((line for line in lines if not line.isspace()), "")
     present = [separator for separator in _SEPARATORS if separator in text] or [","]
-    if len(on_top := [separator for separator in present if separator in first]) == 1 and (
-        set(map(normal, first.split(on_top[0]))) <= known
-    ):
-        return on_top[0]  # the header of an earlier part
-    best = max(present, key=evidence)
     # Spaces are in ordinary text too, so they need every row to agree, and no rival.
-    if " " in first and not on_top and 1 not in map(len, expected.layouts):
+    if " " in first and not set(present) & set(first) and 1 not in map(len, expected.layouts):
         everywhere, count, _ = _regularity(lines, " ", quoting)
         agree = everywhere and count == sum(any(cells) for _, _, cells in records(lines, " ", quoting))
         if agree and not any(_regularity(lines, rival, quoting)[0] for rival in present if rival != "|"):
             return " "
-    return best
+    return max(present, key=evidence)
 
 
 def _has_stray_quotes(lines: list[str]) -> bool:
     """A TSV or Hive file in which each line is a whole row, though a cell opens a quote that it does not close."""
-    if not any('"' in line for line in lines):
+    if '"' not in (text := "".join(lines)) or ("\t" not in text and HIVE_SEPARATOR not in text):
         return False
     rows = [re.split(f"[\t{HIVE_SEPARATOR}]", line.rstrip("\n")) for line in lines if line.strip()]
     regular = len({len(cells) for cells in rows}) == 1 and len(rows[0]) > 1

@@ -2,85 +2,31 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
-from clickrate.errors import CellError, DataError, OptionError, quoted, suggestion
+from clickrate.errors import DataError, OptionError, quoted, suggestion
 from clickrate.field_kinds import Kind
+from clickrate.logs.batches import Batch, BatchReader, LogPart
 from clickrate.logs.folders import find_files, partition_values
+from clickrate.logs.formats.delimited import DelimitedFile
 from clickrate.logs.formats.in_memory import MemoryTable
 from clickrate.logs.formats.known import open_file
-from clickrate.logs.header import Expected, normal
-from clickrate.logs.local_spellings import LocalSpellings
-from clickrate.logs.source import ArrowReadFile, FileHead, Source, Wanted
+from clickrate.logs.header import Expected, find_column, normal
+from clickrate.logs.source import ArrowReadFile, FileHead, Wanted
 from clickrate.options import Dialect
 from clickrate.schema import LATEST_READINGS, Readings, Schema
 
+__all__ = ["Batch", "Log", "as_written", "find_column", "wanted_fields"]
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Batch:
-    table: pa.Table  # respelled for the encoder
-    as_written: pa.Table
-    source: Source
-    first_row: int
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    def located(self) -> Any:
-        """A context in which a complaint about a cell gains its file and line."""
-        return _located(self.source, self.first_row)
-
-
-@contextmanager
-def _located(source: Source, first_row: int) -> Iterator[None]:
-    try:
-        yield
-    except CellError as error:
-        raise DataError(f"{source.place(first_row + error.row)}: {error.column}: {error.problem}") from None
-
-
-@dataclass(frozen=True)
-class _Part:
-    """A source, and the columns that its folders add."""
-
-    source: Source
-    partitions: Mapping[str, str | None] = field(default_factory=dict)
-
-    @property
-    def columns(self) -> list[str]:
-        return [*self.source.columns, *self.partitions]
-
-    def tables(self, wanted: Wanted) -> Iterator[pa.Table]:
-        """Under the wanted names. A column that it lacks is missing in every row."""
-        stored = {name: own for name in wanted if (own := find_column(name, self.source.columns))}
-        constants = {
-            name: pa.scalar(self.partitions.get(find_column(name, list(self.partitions)) or ""), pa.large_string())
-            for name in wanted.keys() - stored.keys()
-        }
-        # With none of the wanted columns, any other gives the number of rows.
-        asked = {own: wanted[name] for name, own in stored.items()} or {next(iter(self.source.columns), ""): None}
-        for read in self.source.tables(asked):
-            if rows := len(read):
-                yield pa.table(
-                    {
-                        name: read[stored[name]] if name in stored else pa.repeat(constants[name], rows)
-                        for name in wanted
-                    }
-                )
 
 
 class Log:
     """Its columns are those of all its files."""
 
-    def __init__(self, parts: Sequence[_Part], dialect: Dialect, paths: Sequence[Path] = ()) -> None:
+    def __init__(self, parts: Sequence[LogPart], dialect: Dialect, paths: Sequence[Path] = ()) -> None:
         self._parts, self.dialect, self.paths = parts, dialect, paths
         self.columns = parts[0].columns
         for columns in dict.fromkeys(tuple(part.columns) for part in parts):
@@ -90,7 +36,7 @@ class Log:
     @classmethod
     def open(cls, patterns: Sequence[str | Path], dialect: Dialect, expected: Expected | None = None) -> "Log":
         _check(dialect)
-        paths, parts, expected = find_files(patterns), list[_Part](), expected or Expected()
+        paths, parts, expected = find_files(patterns), list[LogPart](), expected or Expected()
         for path in paths:
             partitions = partition_values(path)
             layouts = [[name for name in layout if name not in partitions] for layout in expected.layouts]
@@ -100,9 +46,10 @@ class Log:
                 continue
             if not parts:
                 names, layouts = [*expected.names, *source.columns], [*map(list, expected.layouts), source.columns]
-                expected = replace(expected, names=names, layouts=layouts)
+                header = source.header if isinstance(source, DelimitedFile) else None
+                expected = replace(expected, names=names, layouts=layouts, first_header=header)
             own = {key: value for key, value in partitions.items() if not find_column(key, source.columns)}
-            parts.append(_Part(source, own))
+            parts.append(LogPart(source, own))
         if not parts:
             raise DataError(f"{paths[0]} is empty" + ", as are the other files" * (len(paths) > 1))
         if len(parts) < len(paths):
@@ -111,7 +58,7 @@ class Log:
 
     @classmethod
     def of(cls, table: Any, dialect: Dialect) -> "Log":
-        return cls([_Part(MemoryTable(table))], dialect)
+        return cls([LogPart(MemoryTable(table))], dialect)
 
     @property
     def name(self) -> str:
@@ -128,27 +75,20 @@ class Log:
 
     def batches(self, wanted: Wanted, readings: Readings = LATEST_READINGS) -> Iterator[Batch]:
         self._refuse_unknown(wanted)
-        for part in self._parts:
-            source, done = part.source, 0
-            respell = LocalSpellings(self.dialect, source, readings)
-            with _located(source, 0):
-                for table in part.tables(wanted):
-                    with _located(source, done):
-                        batch = Batch(respell(table, wanted), table, source, done)
-                    yield batch
-                    done += len(table)
+        return BatchReader(wanted, self.dialect, readings).batches(self._parts)
 
     def batches_for(self, schema: Schema, wanted: Wanted, needed: Sequence[str | None] = ()) -> Iterator[Batch]:
         """For a model to learn from or to score. Every file must have the `needed` columns, and some field."""
         self._refuse_unknown(wanted)
-        in_files = {normal(column) for part in self._parts for column in part.source.columns}
+        in_files = set(map(normal, {column for part in self._parts for column in part.source.columns}))
         stored_fields = [name for name in schema.names if normal(name) in in_files]
         lacked_by: dict[str, list[str]] = {}
         for part in self._parts:
-            source, lacking = part.source, [name for name in wanted if not find_column(name, part.columns)]
+            source, columns = part.source, part.columns
+            lacking = [name for name in wanted if not find_column(name, columns)]
             unrelated = not source.sparse and stored_fields and set(stored_fields) <= set(lacking)
             if refused := [name for name in lacking if name in needed or unrelated or not source.named]:
-                raise _no_column(source.name, refused, [name for name in part.columns if name not in wanted])
+                raise _no_column(source.name, refused, [name for name in columns if name not in wanted])
             for name in () if source.sparse else lacking:
                 lacked_by.setdefault(name, []).append(source.name)
         for name, files in lacked_by.items():
@@ -183,10 +123,3 @@ def as_written(*names: str | None) -> dict[str, Kind | None]:
 
 def wanted_fields(schema: Schema) -> dict[str, Kind | None]:
     return {field.name: field.kind for field in schema.fields}
-
-
-def find_column(name: str, columns: Sequence[str]) -> str | None:
-    if name in columns:
-        return name
-    alike = [column for column in columns if normal(column) == normal(name)]
-    return alike[0] if len(alike) == 1 else None

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,9 +37,8 @@ class FileHead:
     def lines(self) -> list[str]:
         """Each ends in \\n. A binary file has none."""
         with open_text(self.path, self.dialect.encoding, errors="replace") as text:
-            lines = [
-                line.rstrip("\r\n") + "\n" for _ in range(_HEAD_LINES) if (line := text.readline(_HEAD_LINE_LENGTH))
-            ]
+            read = islice(iter(partial(text.readline, _HEAD_LINE_LENGTH), ""), _HEAD_LINES)
+            lines = [line.rstrip("\r\n") + "\n" for line in read]
         return [] if "\0" in next((line for line in lines if not line.isspace()), "") else lines
 
     @cached_property
@@ -63,7 +63,7 @@ class Source(ABC):
 
     @abstractmethod
     def tables(self, wanted: Wanted) -> Iterator[pa.Table]:
-        """The wanted columns of every row, in order. At least one is wanted, and it has them all."""
+        """Just the wanted columns, in their order, of every row. At least one is wanted, and it has them all."""
 
     def place(self, row: int) -> str:
         """Where to find a row, counted from 0."""

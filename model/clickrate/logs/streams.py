@@ -5,7 +5,7 @@ import lzma
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import pyarrow as pa
 
@@ -31,8 +31,9 @@ def compression_of(path: Path) -> str | None:
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
     try:
         codec = compression_of(path)
-        with lzma.open(path) if codec == "xz" else pa.input_stream(path, compression=codec) as stream:
-            yield stream  # type: ignore[misc]
+        opened: Any = {None: open, "xz": lzma.open}.get(codec)
+        with opened(path, "rb") if opened else pa.input_stream(path, compression=codec) as stream:
+            yield stream
     except (OSError, EOFError, lzma.LZMAError) as error:
         raise DataError(f"{path} cannot be read: {error}") from None
 

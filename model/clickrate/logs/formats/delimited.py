@@ -26,7 +26,7 @@ class DelimitedFile(TextFile):
 
     def __init__(self, head: FileHead) -> None:
         super().__init__(head)
-        if any("\ufffd" in line for line in head.lines):  # blame the encoding before the header, if it is at fault
+        if "\ufffd" in "".join(head.lines):  # blame the encoding before the header, if it is at fault
             with open_text(self.path, self.encoding) as text:
                 text.read(sum(map(len, head.lines)))
         self.header = read_header(self.name, head.lines, head.expected, head.dialect)

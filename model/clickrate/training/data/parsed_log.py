@@ -96,10 +96,13 @@ def parse_logs(
                     labels.append(clicked := read_labels(batch.table))
                     weights.append(read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32))
                     cells = read_training_table(rules, batch.table)
-                if not batch.first_row:
-                    parts.append(Part(batch.source.name, slice(words.length, words.length)))
                 hashes.append(own_hashes := row_hashes(schema, cells))
-                parts[-1].add(own_hashes, clicked)
+                start = 0
+                for span in batch.spans:
+                    if not span.first_row:
+                        parts.append(Part(span.source.name, slice(words.length + start, words.length + start)))
+                    parts[-1].add(own_hashes[start : start + span.rows], clicked[start : start + span.rows])
+                    start += span.rows
                 for column in list_columns:
                     offsets = cells.words[:, column]
                     offsets[offsets != MISSING] += np.uint64(heap.length)
