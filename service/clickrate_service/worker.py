@@ -38,7 +38,7 @@ def worker_app(
         sys.setswitchinterval(0.0005)  # the longest that a loading version keeps a request from the GIL
         if when_ready:
             print(when_ready, flush=True)
-        yield {"settings": settings, "open_connections": OpenConnections()}
+        yield {"engine": engine, "open_connections": OpenConnections()}
         engine.stop()
         when_stopped()
 

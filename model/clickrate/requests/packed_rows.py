@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from clickrate.kernels.compiling import Array
@@ -12,7 +13,7 @@ from clickrate.values.packed import joined
 _PIECE_BYTES = 2**17
 
 
-class PackedRows(NamedTuple):
+class PackedRows(msgspec.Struct, frozen=True, gc=False):  # far quicker to make than a NamedTuple
     packed: bytes  # see values/packed.py
     rows: int
     context: tuple[Any, ...] | None

@@ -1,4 +1,4 @@
-"""One worker's FastAPI app. Scoring routes go past the framework."""
+"""One worker's FastAPI app, for the routes that do not score. connections/taskless.py answers those that do."""
 
 from collections.abc import Coroutine
 from importlib.metadata import version as installed_version
@@ -14,8 +14,6 @@ from clickrate_service.engine.engine import Engine
 from clickrate_service.http.openapi import scoring_paths
 from clickrate_service.http.other_routes import PATHS_WITHOUT_TOKEN, other_routes
 from clickrate_service.http.replies import error_body, error_reply
-from clickrate_service.http.scoring_handler import handle_scoring
-from clickrate_service.http.scoring_routes import scoring_route
 from clickrate_service.protocols.bearer_token import check_token
 
 
@@ -28,8 +26,6 @@ class App(FastAPI):
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Coroutine[Any, Any, None]:
         path = scope.get("path")
-        if path and (found := scoring_route(path)):
-            return handle_scoring(self._engine, found[0], found[1], scope, receive, send)
         if path and (token := self._engine.settings.token) and path not in PATHS_WITHOUT_TOKEN:
             try:
                 check_token(dict(scope["headers"]).get(b"authorization", b""), token)

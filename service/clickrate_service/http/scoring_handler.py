@@ -1,26 +1,27 @@
-"""A scoring request from HTTP to the engine and back. Plain ASGI: a framework would cost more than scoring."""
+"""A scoring request from HTTP to the engine and back. No framework: it would cost more than scoring."""
 
 import asyncio
 import math
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive, Scope
 
 from clickrate.errors import MalformedRequestError, RequestError
 from clickrate_service.engine.admission import Ticket
 from clickrate_service.engine.engine import Engine
 from clickrate_service.errors import CallerGoneError, SlowCallerError, WrongMethodError
 from clickrate_service.http.compression import inflated
-from clickrate_service.http.connections.timeouts import TIMED_OUT
-from clickrate_service.http.replies import error_reply
+from clickrate_service.http.replies import Reply, error_reply
 from clickrate_service.http.scoring_routes import PathValues, ScoringRoute
 from clickrate_service.protocols.bearer_token import check_token
 
+TIMED_OUT = "clickrate.timed_out"  # a key of the request's scope
 _DEADLINE = b"x-deadline-ms"
 
 
 async def handle_scoring(
-    engine: Engine, route: ScoringRoute, path: PathValues, scope: Scope, receive: Receive, send: Send
-) -> None:
+    engine: Engine, route: ScoringRoute, path: PathValues, scope: Scope, receive: Receive, body: bytes | None
+) -> Reply:
+    """`body` is given where it has arrived whole; else `receive` brings it."""
     headers = dict(scope["headers"])
     try:
         with engine.ticket(route.name) as ticket:
@@ -30,26 +31,28 @@ async def handle_scoring(
                 raise WrongMethodError("use POST")
             ticket.check_size(int(headers.get(b"content-length", 0)))
             ticket.admit(_deadline_seconds(headers[_DEADLINE]) if _DEADLINE in headers else math.inf)
-            chunks, more = [], True
-            while more:
-                message = await receive()
-                if message["type"] == "http.disconnect":
-                    kind = SlowCallerError if scope.get(TIMED_OUT) else CallerGoneError
-                    raise kind("the request did not arrive whole")
-                chunks.append(message["body"])
-                ticket.hold(len(chunks[-1]))
-                more = message.get("more_body", False)
-            body = b"".join(chunks)
-            chunks.clear()
+            if body is None:
+                body = await _receive_body(ticket, scope, receive)
+            else:
+                ticket.hold(len(body))
             if (coding := headers.get(b"content-encoding")) and coding.lower() != b"identity":
                 body = await _inflate(ticket, body, coding)
             request = route.request(engine, path, headers, body)
-            status, reply, reply_headers = 200, await ticket.score(request), route.reply_headers(request)
+            return 200, await ticket.score(request), route.reply_headers(request)
     except RequestError as error:
-        status, reply, reply_headers = error_reply(error.with_traceback(None))
-    reply_headers = [*reply_headers, (b"content-length", b"%d" % len(reply))]
-    await send({"type": "http.response.start", "status": status, "headers": reply_headers})
-    await send({"type": "http.response.body", "body": reply})
+        return error_reply(error.with_traceback(None))
+
+
+async def _receive_body(ticket: Ticket, scope: Scope, receive: Receive) -> bytes:
+    chunks, more = [], True
+    while more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise (SlowCallerError if scope.get(TIMED_OUT) else CallerGoneError)("the request did not arrive whole")
+        chunks.append(message["body"])
+        ticket.hold(len(chunks[-1]))
+        more = message.get("more_body", False)
+    return b"".join(chunks)
 
 
 async def _inflate(ticket: Ticket, body: bytes, coding: bytes) -> bytes:

@@ -21,7 +21,9 @@ _TURN_SECONDS = 0.002
 class _HeldFlow(FlowControl):
     """uvicorn resumes reading for every request that it starts, however many wait behind that one."""
 
-    held = False
+    def __init__(self, transport: asyncio.Transport) -> None:
+        super().__init__(transport)
+        self.held = False
 
     def resume_reading(self) -> None:
         if self.read_paused and not self.held:
@@ -31,12 +33,12 @@ class _HeldFlow(FlowControl):
 class PipelinedConnection(TasklessConnection):
     transport: LingeringTransport  # type: ignore[assignment]
     flow: _HeldFlow
-    _unparsed = b""
-    _header_bytes = 0  # parsed since the last byte of a body or the end of a request, so trailers count too
-    _refusal: bytes | None = None  # once no further request will be read: the reply to one that is cut off
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self.settings: Settings = self.app_state["settings"]
+        self.settings: Settings = self._engine.settings
+        self._unparsed = b""
+        self._header_bytes = 0  # parsed since the last byte of a body or the end of a request, so trailers count too
+        self._refusal: bytes | None = None  # once no further request will be read: the reply to one that is cut off
         lingering: Any = LingeringTransport(transport, self.settings.read_timeout_seconds)
         super().connection_made(lingering)
         self.flow = _HeldFlow(lingering)

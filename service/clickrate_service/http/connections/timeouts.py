@@ -7,8 +7,8 @@ from typing import Any
 
 from clickrate_service.http.connections.descriptors import OpenConnections
 from clickrate_service.http.connections.pipelining import PipelinedConnection
+from clickrate_service.http.scoring_handler import TIMED_OUT
 
-TIMED_OUT = "clickrate.timed_out"  # a key of the request's scope
 _LOOKS_A_TIMEOUT = 5
 
 
