@@ -21,7 +21,6 @@ from clickrate.schema import LATEST_READINGS, Readings, Schema
 
 __all__ = ["Batch", "Log", "as_written", "find_column", "wanted_fields"]
 logger = logging.getLogger(__name__)
-_NAMELESS = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 
 class Log:
@@ -29,7 +28,10 @@ class Log:
 
     def __init__(self, parts: Sequence[LogPart], dialect: Dialect, paths: Sequence[Path] = ()) -> None:
         self._parts, self.dialect, self.paths = parts, dialect, paths
-        self.columns = _united(list(dict.fromkeys(tuple(part.columns) for part in parts)))
+        self.columns = parts[0].columns
+        for columns in dict.fromkeys(tuple(part.columns) for part in parts):
+            known = set(map(normal, self.columns))
+            self.columns += [column for column in columns if normal(column) not in known]
 
     @classmethod
     def open(cls, patterns: Sequence[str | Path], dialect: Dialect, expected: Expected | None = None) -> "Log":
@@ -98,15 +100,6 @@ class Log:
         lacking = [name for name in wanted if not find_column(name, self.columns)]
         if lacking and not all(part.source.sparse for part in self._parts):
             raise _no_column(self.name, lacking, [name for name in self.columns if name not in wanted])
-
-
-def _united(layouts: list[tuple[str, ...]]) -> list[str]:
-    columns: list[str] = []
-    for layout in layouts:
-        known = set(map(normal, columns))
-        columns += [column for column in layout if normal(column) not in known]
-    # pandas adds its index to some files and not to others. With gaps, that would pass for a feature.
-    return [name for name in columns if not _NAMELESS.fullmatch(name) or all(name in layout for layout in layouts)]
 
 
 def _no_column(where: str, lacking: list[str], others: list[str]) -> DataError:
