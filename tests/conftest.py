@@ -1,7 +1,9 @@
+import gc
 import os
 import shutil
 import sys
 from dataclasses import dataclass
+from functools import cache
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -13,6 +15,15 @@ from support import Server, mixed_log, train, write
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quicker_exports():
+    """The suite publishes a hundred times. torch builds the same table of ONNX operators anew for each graph."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
+    gc.freeze()  # or each full collection walks every imported module
 
 
 @pytest.fixture(scope="session")

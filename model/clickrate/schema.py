@@ -18,7 +18,7 @@ from clickrate.field_kinds import (
 TimeFormat = Literal["epoch", "yymmddhh", "yyyymmdd", "elapsed"]
 Readings = Literal[1, 2]
 LATEST_READINGS: Readings = 2
-_COMPONENTS_A_SLOT, _SLOTS_A_VECTOR = 16, 8
+_COMPONENTS_A_SLOT, _SLOTS_A_VECTOR = 8, 16
 _NUMBERS_AS_TIME = {"yymmddhh": "YYMMDDHH", "yyyymmdd": "YYYYMMDD[HH[MM[SS]]]"}
 
 
