@@ -66,6 +66,7 @@ BROKEN = {
     "line 303: Value with unterminated quote": PLAIN + '0,a\r\n1,"red" shoes\n',
     "line 302: the header comes again": PLAIN + "\ufeffTitle, Click\n1,plain\n",
     "line 2: a row of dashes": "click,title\n-----,-----\n1,plain\n",
+    "line 2: a row of dashes or units": "click,title,price\n-,,$\n1,plain,2\n",
     "line 305: expected 2 cells, found 3": PLAIN + '0,"a\r\nb"\r\n\r\n1,a,b\n',
 }
 
@@ -76,10 +77,22 @@ def test_a_line_that_is_no_row_is_reported(tmp_path, message):
         rows_in(saved(tmp_path, BROKEN[message]))
 
 
+@pytest.mark.parametrize("content", ["0,1,2\n0,1,2\n1,0,2\n", "y,n,x\ny,y,x\nn,n,n\n"])
+def test_values_that_are_also_names_make_no_header(tmp_path, content):
+    assert len(rows_in(saved(tmp_path, content), expected=Expected(["x"], [["x"]]))) == 2
+
+
 def test_a_long_line_is_read_or_past_the_limit_refused(tmp_path):
     assert len(rows_in(saved(tmp_path, f"{PLAIN}0,{'x' * (9 << 20)}\n1,last\n"))) == 302
     with pytest.raises(DataError, match="line 302 is longer than the limit"):
         rows_in(saved(tmp_path, f"{PLAIN}0,{'x' * (18 << 20)}\n1,last\n"))
+
+
+def test_score_does_not_take_a_sparse_first_row_for_a_title(tmp_path):
+    expected = Expected(layouts=[["ad", "slot", "price"]], blank_rows=True)
+
+    with pytest.raises(DataError, match="line 1 may be a title or a row"):
+        rows_in(saved(tmp_path, "a1,,\na2,top,3\n"), expected=expected)
 
 
 def test_an_empty_line_is_a_row_where_there_is_one_column(tmp_path):

@@ -79,6 +79,17 @@ def test_a_partition_takes_no_place_among_the_cells_of_a_headerless_file(tmp_pat
     ]
 
 
+def test_a_headerless_file_needs_no_folder_that_was_constant_in_training(tmp_path):
+    expected = Expected.of(read(saved(tmp_path, WITH_PRICE, "day=3/part.csv"))[0])
+
+    for content, columns in {"1,a,2\n": "click AD price", "a,2,4\n": "AD price day", "a,2\n": "AD price"}.items():
+        assert list(rows_in(saved(tmp_path, content), expected=expected)[0]) == columns.split()
+
+
+def test_a_hidden_folder_is_read_if_it_is_named(tmp_path):
+    assert len(rows_in(saved(tmp_path, DAY, ".cache/_logs/day.csv").parent)) == 6
+
+
 def test_empty_parts_are_skipped(tmp_path):
     for name, content in {"0.csv": "", "1.csv.gz": gzip.compress(b""), "2.parquet": "", "3.csv": "\ufeff\n"}.items():
         saved(tmp_path, content, name)

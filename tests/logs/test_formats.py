@@ -20,6 +20,7 @@ import pytest
 from clickrate.errors import DataError, OptionError
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
+from clickrate.logs.output import write_tables
 from clickrate.options import Dialect
 from saved_logs import rows_in, saved
 from support import kinds, read
@@ -107,7 +108,12 @@ def test_what_is_not_read_is_refused_by_name(tmp_path, name, content):
 
 @pytest.mark.parametrize(
     "content",
-    ["1 | New York | top\n0 | Oslo | side\n", "1|New York|top\n0|San Jose|side\n", "ORCID,click,slot\n7,1,a\n8,0,b\n"],
+    [
+        "1 | New York | top\n0 | Oslo | side\n",
+        "1|New York|top\n0|San Jose|side\n",
+        "ORCID,click,slot\n7,1,a\n8,0,b\n",
+        "1;u1;2024-01-01 10:30:00\n0;u2;2024-01-01 10:31:00\n",
+    ],
 )
 def test_text_that_resembles_another_format_is_still_delimited(tmp_path, content):
     assert [len(row) for row in rows_in(saved(tmp_path, content))] == [3, 3]
@@ -176,3 +182,20 @@ def test_polars_categories_are_their_text(kind):
     (batch,) = Log.of(pl.concat(parts, rechunk=False), Dialect()).batches({"slot": "categorical"})
 
     assert batch.table["slot"].to_pylist() == ["top", None, "side", "top"]
+
+
+NEVER = pa.array([253402300799000] * len(ROWS), pa.timestamp("ms", "Europe/Paris"))  # there, the year is 10000
+RECORD = pa.StructArray.from_arrays([NEVER], ["ends"])
+IN_LISTS = [pa.ListArray.from_arrays(list(range(len(ROWS) + 1)), members) for members in (NEVER, RECORD)]
+
+
+@pytest.mark.parametrize("column", [NEVER, RECORD, *IN_LISTS], ids=["plain", "record", "list", "list of records"])
+def test_a_date_past_the_year_9999_is_read_or_refused_and_can_be_kept(tmp_path, column):
+    pq.write_table(table := TABLE.append_column("campaign", column), tmp_path / "log.parquet")
+
+    try:
+        assert len(read(tmp_path / "log.parquet")[1].labels) == len(ROWS)
+    except DataError as error:
+        assert "campaign" in str(error)
+    assert write_tables(tmp_path / "out.csv", [table]) == len(ROWS)
+    assert "10000-01-01" in (tmp_path / "out.csv").read_text()

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from clickrate.discovery.column_sample import ColumnSample
 from clickrate.errors import CellError, quoted
 from clickrate.schema import Field
-from clickrate.values.arrow import plain
+from clickrate.values.arrow import plain, python_values
 from clickrate.values.cells import UNREADABLE
 
 _SURE_SEPARATORS = "|^\x02"  # no ordinary value holds one
@@ -134,7 +134,7 @@ def _members(sample: ColumnSample, separator: str, field: Field | None = None) -
         return _Split.of(sample, _IN_PRINTED if printed else separator)
     if pa.types.is_struct(sample.values.type) or pa.types.is_map(sample.values.type):
         return _Split([])
-    cells = (row for row in sample.values[:_CELLS].to_pylist() if row)
+    cells = (row for row in python_values(sample.values[:_CELLS]) if row)
     return _Split(
         [[str(next(iter(each.values())) if isinstance(each, dict) else each) for each in row] for row in cells]
     )

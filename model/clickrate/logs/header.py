@@ -39,13 +39,18 @@ class Expected:
 
     names: Sequence[str] = ()
     layouts: Sequence[Sequence[str]] = ()
+    label: str | None = None
     blank_rows: bool = False  # whether a row of nothing but separators is an impression, as it is without labels
     first_header: Header | None = None  # of the log's first file
 
     @classmethod
     def of(cls, schema: Schema) -> "Expected":
-        unlabelled = [column for column in schema.columns if column != schema.label]
-        return cls(schema.columns, [schema.columns, unlabelled])
+        stored = list(schema.columns)
+        while stored and schema.skipped.get(stored[-1]) == "constant":  # as a folder such as day=3 adds one
+            stored.pop()
+        layouts = [schema.columns, stored]
+        unlabelled = [[column for column in layout if column != schema.label] for layout in layouts]
+        return cls(schema.columns, [*layouts, *unlabelled], schema.label)
 
 
 def normal(name: str) -> str:
@@ -104,6 +109,8 @@ def read_header(name: str, lines: list[str], expected: Expected, dialect: Dialec
         return Header(separator, quoting, _made_up_names(padded, width, expected), 0, stripped=stripped, named=False)
     _, last_line, cells = rows[found]
     if width > 2 and not any(cells[1:]) and normal(cells[0]) not in known:  # a title, above rows that have no header
+        if expected.blank_rows and len(cells) == width:
+            raise DataError(f"{name} line {last_line} may be a title or a row; delete it, or add a header")
         names = _made_up_names(padded[found + 1 :], width, expected)
         return Header(separator, quoting, names, last_line, found + 1, stripped, named=False)
     columns = [cell or f"Unnamed: {index}" for index, cell in enumerate(cells)]
@@ -194,9 +201,12 @@ def _is_data(cells: list[str], width: int) -> bool:
 
 
 def _made_up_names(rows: list[list[str]], width: int, expected: Expected) -> list[str]:
-    for layout in expected.layouts:
-        if len(layout) == width:
-            return list(layout)
+    def misplaces_label(layout: Sequence[str]) -> bool:
+        pairs = (pair for cells in rows for pair in zip(layout, cells, strict=False))
+        return any(label_value(cell) is None for name, cell in pairs if name == expected.label)
+
+    if fitting := [layout for layout in expected.layouts if len(layout) == width]:
+        return list(min(fitting, key=misplaces_label))
     ids = [cell for cells in rows for cell in cells[-26:]]
     if width in (39, 40) and any(ids) and all(map(_CRITEO_ID.fullmatch, ids)):
         return CRITEO[-width:]

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from clickrate.atomic import replacing
 from clickrate.errors import DataError, OptionError, quoted
 from clickrate.logs.binary_ids import ids_as_text
-from clickrate.values.arrow import is_text, plain
+from clickrate.values.arrow import is_text, plain, python_values
 
 _CSV_COMPRESSION = {".csv": None, ".csv.gz": "gzip", ".csv.zst": "zstd"}
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -53,7 +53,7 @@ def _for_spreadsheets(table: pa.Table) -> pa.Table:
     for column in map(ids_as_text, map(plain, table.columns)):
         if pa.types.is_nested(column.type):
             column = pa.array(
-                [None if value is None else quoted(value, 2**31) for value in column.to_pylist()], pa.string()
+                [None if value is None else quoted(value, 2**31) for value in python_values(column)], pa.string()
             )
         columns.append(_never_a_formula(column) if is_text(column.type) else column)
     return pa.table(columns, _never_a_formula(pa.array(table.column_names)).to_pylist())

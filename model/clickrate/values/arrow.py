@@ -1,6 +1,7 @@
 """Arrow tables to cells."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +43,24 @@ def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(values.type, pa.UuidType):
         return pa.array([value and str(value) for value in values.to_pylist()], pa.string())
     return values.storage if isinstance(values, pa.ExtensionArray) else values
+
+
+def python_values(values: pa.Array) -> list[Any]:
+    """Times become text if one is past Python's last, as a warehouse's 9999-12-31 is in an eastern zone."""
+
+    def without_times(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(without_times(field.type)) for field in kind])
+        if pa.types.is_map(kind):
+            return pa.map_(without_times(kind.key_type), without_times(kind.item_type))
+        if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+            return pa.large_list(without_times(kind.value_type))
+        return pa.string() if pa.types.is_timestamp(kind) or pa.types.is_date(kind) else kind
+
+    try:
+        return list(values.to_pylist())
+    except OverflowError:
+        return list(values.cast(without_times(values.type)).to_pylist())
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -119,7 +138,7 @@ def _texts(values: pa.Array) -> Texts:
 
 def _lists(field: Field, values: pa.Array) -> Lists | Vectors:
     if pa.types.is_struct(values.type):  # what DataFrames and Parquet writers make of {"id": weight}
-        rows = [[pair for pair in (row or {}).items() if pair[1] is not None] for row in values.to_pylist()]
+        rows = [[pair for pair in (row or {}).items() if pair[1] is not None] for row in python_values(values)]
         values = pa.array(rows, pa.map_(pa.string(), pa.float64()))
     if pa.types.is_map(values.type):
         values = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from clickrate.errors import CellError, DataError, quoted
 from clickrate.kernels.compiling import Array
 from clickrate.schema import Field
-from clickrate.values.arrow import as_text, plain, read_table
+from clickrate.values.arrow import as_text, plain, python_values, read_table
 from clickrate.values.cells import MISSING, Rules
 
 LABEL_NAMES = ("label", "click", "clicked", "clk", "is_click", "is_clicked", "isclick", "target", "y")
@@ -32,7 +32,7 @@ def label_value(text: str | None) -> int | None:
 def _distinct(column: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
     values = plain(column)
     if pa.types.is_nested(values.type):
-        values = pa.array(map(str, values.to_pylist()), pa.string())
+        values = pa.array(map(str, python_values(values)), pa.string())
     return as_text(values).dictionary_encode(null_encoding="encode")
 
 

@@ -1,7 +1,6 @@
 """CSV, TSV and their like. Every cell stays text."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -12,13 +11,12 @@ import pyarrow.compute as pc
 from clickrate.errors import DataError
 from clickrate.kernels.compiling import Array
 from clickrate.logs.csv_blocks import QUOTING_HINT, Block, BlockParser
-from clickrate.logs.header import normal, read_header
+from clickrate.logs.header import read_header
 from clickrate.logs.source import BATCH_ROWS, FileHead, TextFile, Wanted
 from clickrate.logs.streams import open_text
 from clickrate.values.arrow import holds_any, matches, plain
 
 log = logging.getLogger(__name__)
-_RULE = re.compile(r"[-=_\u2013\u2014:+ ]+")
 
 
 class DelimitedFile(TextFile):
@@ -81,9 +79,8 @@ class DelimitedFile(TextFile):
                 raise DataError(f"{self.name} line {line}: {problem}")
 
         for _, cells in islice(block.rows(), under_header):
-            filled = [cell for cell in cells if cell.strip()]
-            if len(filled) > 1 and all(map(_RULE.fullmatch, filled)):
-                refuse(np.zeros(1, int), "a row of dashes stands under the header; delete it, or empty its cells")
+            if len(cells) > 1 and (text := "".join(cells).strip()) and not any(map(str.isalnum, text)):
+                refuse(np.zeros(1, int), "a row of dashes or units is under the header; delete it, or empty its cells")
         if self.header.lines:
             refuse(self._headers(block.table), "the header comes again; delete that line, or pass each file by itself")
         if block.lines > len(block.table):  # two stray quotes in one column make one cell of all lines between them
@@ -95,14 +92,20 @@ class DelimitedFile(TextFile):
                 refuse(np.flatnonzero(runs_on), f"a quoted cell runs on over whole rows; {QUOTING_HINT}")
 
     def _headers(self, table: pa.Table) -> Array:
-        """Rows that hold only the names of columns, in any order. The first cell may have a byte-order mark."""
-        names = pa.array([normal(name) for name in self.columns if not name.startswith("Unnamed: ")], pa.large_string())
+        """Rows that hold the names of all columns, in any order. The first cell may have a byte-order mark."""
         named = [name for name in reversed(self.columns) if not name.startswith("Unnamed: ")]
+        if all(name.isdigit() for name in named):  # 0,1,2 may well be a row
+            return np.zeros(0, int)
+        table, names = table.select(named), pa.array([name.lower() for name in named], pa.large_string())
 
-        def is_name(cells: pa.Array) -> pa.Array:
-            return pc.is_in(pc.utf8_lower(pc.utf8_trim(cells, ' \t"\ufeff')), names)
+        def name_in(cells: pa.Array) -> pa.Array:
+            return pc.index_in(pc.utf8_lower(pc.utf8_trim(cells, ' \t"\ufeff')), names)
 
-        return _rows_where(table.select(named), is_name)
+        if not len(rows := _rows_where(table, lambda cells: name_in(cells).is_valid())):
+            return rows
+        found = np.sort([name_in(column.take(rows)).to_numpy() for column in table.columns], axis=0)
+        headers: Array = rows[np.diff(found, axis=0).all(axis=0)]
+        return headers
 
 
 def _blank_rows(table: pa.Table) -> Array:

@@ -12,7 +12,7 @@ from clickrate.logs.source import FileHead
 
 _strict = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 # Slower, but takes the NaN and Infinity that Python writes.
-_lenient = json.JSONDecoder(parse_float=Decimal, parse_constant=lambda word: None if word == "NaN" else Decimal(word))
+_lenient = json.JSONDecoder(parse_float=Decimal)
 
 
 class JsonLinesFile(RecordFile):

@@ -32,7 +32,7 @@ _REFUSED_STARTS = {
     rb"\x93NUMPY": f"a NumPy array; {_EXPORT}",
     rb"\x80[\x02-\x05]": f"a Python pickle; {_EXPORT}",
 }
-_LIBSVM_LINE = re.compile(r"[^\s,]+\s+(qid:\d+\s+)?(\d+:[^\s:,]+(\s+|$))+")
+_LIBSVM_LINE = re.compile(r"[-+.\w]+\s+(qid:\d+\s+)?(\d+:[^\s:,]+(\s+|$))+")
 # A label, if any, then a namespace with its features; or a label, then features without a namespace.
 _VOWPAL_WABBIT_LINE = re.compile(r"(([-+\d.:,]+|shared) +)*('[^\s|]*)?\|\w[^\s|]* +[^\s|].*|([-+\d.:]+ +)+\| [^|]+")
 

@@ -7,7 +7,7 @@ from clickrate.errors import quoted
 from clickrate.logs.formats.line_records import RecordFile
 from clickrate.logs.source import FileHead
 
-_LINE = re.compile(r"([^\s,]+\s+)?(\d+:[^\s:,]+:[^\s:,]+(\s+|$))+")
+_LINE = re.compile(r"([-+.\w]+\s+)?(\d+:[^\s:,]+:[^\s:,]+(\s+|$))+")
 _BARE_LABEL = re.compile(r"[-+]?[\d.]+")
 
 
