@@ -19,7 +19,7 @@ from clickrate.terminal import aligned
 from clickrate.values.cells import MISSING, Cells, as_bytes
 from clickrate.values.lists import components
 from clickrate.values.packed import OMITTED
-from clickrate.values.spelling import DECIMAL, scan_decimal, text_fingerprint, word_fingerprint
+from clickrate.values.spelling import DECIMAL, scan_decimal
 from clickrate.values.timestamps import clock_seconds
 
 
@@ -61,7 +61,7 @@ def explain(model: Model, body: bytes) -> list[Explanation]:
             read_as, moved = (
                 (None, 0.0)
                 if missing
-                else (_read_as(field, value, words[column], cells.heap), float(logit[0] - without[column]))
+                else (_read_as(model, field, value, words[column], cells.heap), float(logit[0] - without[column]))
             )
             effects.append(Effect(field.name, read_as, _state(counts), moved))
         explanations.append(Explanation(float(sigmoid(logit)[0]), sorted(effects, key=lambda each: -abs(each.logit))))
@@ -74,7 +74,7 @@ def _state(counts: Array) -> str:
     return "known" if not counts[UNSEEN_TALLY] else "partly unseen" if counts[KNOWN_TALLY] else "unseen"
 
 
-def _read_as(field: Field, value: Any, cell: np.uint64, heap: Array) -> Any:
+def _read_as(model: Model, field: Field, value: Any, cell: np.uint64, heap: Array) -> Any:
     number = float(cell.view(np.float64))
     if field.holds_number:
         return number if np.isfinite(number) else str(number)
@@ -91,30 +91,25 @@ def _read_as(field: Field, value: Any, cell: np.uint64, heap: Array) -> Any:
         return [float(str(number)) if np.isfinite(number) else None for number in numbers]
     # Whatever form the list came in, its members are those pieces of its text that give their fingerprints.
     members = heap[int(cell) + 1 :][: 2 * int(heap[cell])]
-    spellings = _spellings_by_fingerprint(field, value)
+    spellings = _spellings_by_fingerprint(model, field, value)
     ids, weights = [spellings.get(each, "?") for each in members[::2].tolist()], members[1::2].view(np.float64)
     return (
         ids if (weights == 1).all() and not isinstance(value, dict) else dict(zip(ids, weights.tolist(), strict=True))
     )
 
 
-def _spellings_by_fingerprint(field: Field, value: Any) -> dict[int, str]:
+def _spellings_by_fingerprint(model: Model, field: Field, value: Any) -> dict[int, str]:
     texts = [str(each) for each in (value if isinstance(value, list | dict) else [value])]
     is_text, cuts = field.traits.members == "words", re.escape(field.separator)
     ways = (r"[\W_]", "") if is_text else (cuts, rf"[\[\]{{}}(),'\"{cuts}]", rf"[\[\]{{}}(),'\"\s:={cuts}]")
-    pieces = {piece.strip() for text in texts for way in ways for piece in re.split(way, text)} - {""}
-    pieces |= {piece.rpartition(":")[0] for piece in pieces if ":" in piece[1:]}
-    found = {}
-    for piece in sorted(pieces):
-        data, spelled = as_bytes(piece.encode()), _spelling(piece.lower() if is_text else piece, field)
-        found[
-            int(
-                word_fingerprint(data, 0, len(data))
-                if is_text
-                else text_fingerprint(data, 0, len(data), field.readings >= 2)
-            )
-        ] = spelled
-    return found
+    found = {piece.strip() for text in texts for way in ways for piece in re.split(way, text)}
+    pieces = sorted(found | {piece.rpartition(":")[0] for piece in found}, key=len, reverse=True)  # the shortest wins
+    words, heap = model.read([{field.name: [piece]} for piece in pieces])
+    return {
+        int(heap[cell + 1]): _spelling(piece.lower() if is_text else piece, field)
+        for piece, cell in zip(pieces, words[:, model.schema.names.index(field.name)].tolist(), strict=True)
+        if cell != MISSING and heap[cell] == 1
+    }
 
 
 def _spelling(value: Any, field: Field) -> str:

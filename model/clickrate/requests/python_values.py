@@ -10,7 +10,7 @@ from clickrate.errors import InvalidRequestError
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return list(value)
+        return list(value) if value.dtype.kind != "f" or value.itemsize < 8 else value.tolist()
     if isinstance(value, np.floating):
         return float(str(value))  # a float32 keeps its shortest spelling
     if isinstance(value, np.bool_ | np.integer | np.str_):

@@ -22,6 +22,7 @@ from clickrate.requests.limits import (
 )
 from clickrate.requests.packed_rows import PackedRows, pieces
 from clickrate.requests.python_values import request_body
+from clickrate.requests.records import flatten, records_of
 from clickrate.requests.refusals import DECODE_ERRORS, counted_from, refusal
 from clickrate.requests.scan import check_shape, count_containers
 from clickrate.schema import Schema
@@ -29,6 +30,7 @@ from clickrate.values.cells import Cells, Rules, as_bytes, complaint
 from clickrate.values.packed import OMITTED, read_packed
 
 _SCALAR: Any = int | float | str | bool | None
+_VECTOR: Any = list[float | str | None] | _SCALAR
 _SKIPPED: Any = _SCALAR
 for _ in range(3):
     _SKIPPED = _SCALAR | list[_SKIPPED] | dict[str, _SKIPPED]
@@ -72,6 +74,8 @@ class RequestReader:
         # No body this small is slow to parse, though each `{},` in it is packed with every column.
         self.quick_bytes = min(ALWAYS_SAFE_BYTES, 6 * _WHOLE_CELLS // len(self.names))
         self._aliases = {name: f"\ufdd0{index}" for index, name in enumerate(self.names) if _NEEDS_ESCAPES.search(name)}
+        self._records = records_of(self.names, schema.names)
+        self._record_keys = [msgspec.json.encode(name) for name in self._records if "." not in name]
         self._strict = self._decoder(0, strict=True)
         # Impressions that leave the context's fields to the context decode into smaller structs.
         self._narrow = self._decoder(schema.context_fields, strict=True) if schema.context_fields else None
@@ -79,7 +83,9 @@ class RequestReader:
 
     def _decoder(self, first_field: int, strict: bool) -> Any:
         # Where a category is an untyped value, a fraction reaches the hook as text, and never becomes a float.
-        types = [_SCALAR if field.is_measured else Any for field in self.schema.fields]
+        types = [
+            _SCALAR if field.is_measured else _VECTOR if field.holds_vector else Any for field in self.schema.fields
+        ]
         types += [_SKIPPED] * (len(self.names) - len(types))
         fields = [
             (f"f{index}", kind, msgspec.field(default=OMITTED, name=self._aliases.get(name, name)))
@@ -117,7 +123,9 @@ class RequestReader:
 
     def _parse_whole(self, body: bytes, first_row: int = 0, free_later: list[Any] | None = None) -> PackedRows:
         try:
-            decoded, had_unknown_fields = self._decode(self._aliased(body) if self._aliases else body)
+            decoded, had_unknown_fields = self._decode(
+                self._respelled(body) if self._aliases or self._records else body
+            )
         except DECODE_ERRORS as error:
             raise self._refusal(error, body, first_row) from None
         context, rows = decoded.context and astuple(decoded.context), list(map(astuple, decoded.impressions))
@@ -156,9 +164,13 @@ class RequestReader:
                 raise
             return self._lenient(body), True
 
-    def _aliased(self, body: bytes) -> bytes:
+    def _respelled(self, body: bytes) -> bytes:
+        """With the keys that the structs have."""
+        if not (self._aliases or b"\\u" in body or any(key in body for key in self._record_keys)):
+            return body
         loose = msgspec.json.decode(body, type=_Loose)
         for row in filter(None, [loose.context, *loose.impressions]):
+            flatten(row, self._records)
             for name in row.keys() & self._aliases:
                 row[self._aliases[name]] = row.pop(name)
         return msgspec.json.encode(loose)

@@ -54,7 +54,7 @@ def refusal(
     if mistyped := re.fullmatch(r"Expected `.*`, got `(\w+)`", problem):
         by_name = {field.name: field.expectation for field in schema.fields}
         whole = {"impressions": "a list", "key": "text or an integer"}.get(path, "an object")
-        expected = by_name.get(path.partition(".")[2], whole)
+        expected = by_name.get(name := path.partition(".")[2]) or by_name.get(name.rpartition("[")[0], whole)
         problem = f"expected {expected}, got {_IN_WORDS.get(mistyped[1], mistyped[1])}"
     problem = problem.replace("Object missing required field `impressions`", 'the body has no "impressions"')
     return InvalidRequestError(f"{path}: {problem}" if path else f"{problem}; {_SHAPE}")

@@ -136,19 +136,19 @@ class InferRequest(ScoringRequest):
         rules, described = self.reader.rules, list[int]()
         for column, tensor, start, stop in inputs:
             kind, size = _KERNEL_TYPES.get(tensor.datatype, (-1, 0))
-            if (
-                start < 0
-                or (kind != tensors.TEXT and (kind < 0 or rules.fields[column].traits.cell not in _TAKES[kind]))
-                or tensor.shape.width > 1
+            field = rules.fields[column]
+            takes_one = kind == tensors.TEXT or (kind >= 0 and field.traits.cell in _TAKES[kind])
+            if start < 0 or not (
+                (takes_one and tensor.shape.width == 1) or (kind == tensors.FLOAT and field.holds_vector)
             ):
                 return None
-            described += (column, kind, size, tensor.shape.rows, start, stop)
+            described += (column, kind, size, tensor.shape.rows, tensor.shape.width, start, stop)
         if not self.rows:
             return None
         cells = Cells(np.full((self.rows, len(rules.fields)), MISSING), rules.new_heap(len(self.body) // 2))
         read = tensors.read_tensors(
             as_bytes(self.body),
-            np.array(described, np.int64).reshape(-1, 6),
+            np.array(described, np.int64).reshape(-1, 7),
             rules.by_column,
             rules.missing_words,
             *cells,
@@ -159,7 +159,9 @@ class InferRequest(ScoringRequest):
         found = {}
         for column, tensor, start, stop in inputs:
             data = memoryview(self.body)[start:stop] if start >= 0 else memoryview(tensor.data)
-            found[column] = TensorRows(tensor.name, tensor.datatype, tensor.shape, data, binary=start >= 0)
+            field = self.reader.schema.fields[column]
+            holds_ids = not (field.is_measured or field.holds_vector)
+            found[column] = TensorRows(tensor.name, tensor.datatype, tensor.shape, data, start >= 0, holds_ids)
         return found
 
     def _row_bytes(self, sent: dict[int, TensorRows]) -> Array:

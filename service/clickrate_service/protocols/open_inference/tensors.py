@@ -11,7 +11,7 @@ from clickrate.field_kinds import LIST_CELL
 from clickrate.kernels.compiling import Array, as_int, inlined, kernel
 from clickrate.requests.scan import CLOSE, COMMA, OPEN, QUOTE, closing_quote
 from clickrate.values.cells import UNREADABLE, as_bytes, integer_cell, number_cell, text_cell
-from clickrate.values.lists import text_list_cell
+from clickrate.values.lists import add_component, close_list, open_list, text_list_cell
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
@@ -52,17 +52,32 @@ def _little_endian(data: Array, at: int, size: int) -> Any:
     return word
 
 
+@inlined
+def _float(word: Any, size: int) -> float:
+    return np.float64(np.uint32(word).view(np.float32)) if size == 4 else uint64(word).view(np.float64)
+
+
+@inlined
+def _vector_cell(data: Array, start: int, size: int, width: int, style: int, heap: Array) -> Any:
+    open_list(heap)
+    for at in range(start, start + size * width, size):
+        word = _little_endian(data, at, 4) if size == 4 else _little_endian(data, at, 8)
+        if not add_component(heap, _float(word, size), style):
+            return UNREADABLE
+    return close_list(heap, style)
+
+
 @kernel
 def read_tensors(data: Array, tensors: Array, rules: Array, missing_words: Array, words: Array, heap: Array) -> bool:
     """Fill columns of `words`. False if anything is amiss; `as_values` then finds out what.
 
-    A row of `tensors` is (column, type, element size, count, start, stop), with start and stop inside `data`, and a
+    A row of `tensors` is (column, type, element size, count, width, start, stop), with start and stop inside `data`, and a
     count of len(words) or of 1, which then stands for every row.
     """
     for index in range(len(tensors)):
-        column, kind, size, count, at, stop = tensors[index]
+        column, kind, size, count, width, at, stop = tensors[index]
         for row in range(count):
-            if at + size > stop:
+            if at + size * width > stop:
                 return False
             word = _little_endian(data, at, 4) if size == 4 else _little_endian(data, at, size)
             at += size
@@ -74,9 +89,11 @@ def read_tensors(data: Array, tensors: Array, rules: Array, missing_words: Array
                     cell = text_list_cell(heap, data, start, at, rules[column, 1])
                 else:
                     cell = text_cell(data, start, at, column, rules, missing_words)
+            elif kind == FLOAT and rules[column, 0] == LIST_CELL:
+                cell = _vector_cell(data, at - size, size, width, rules[column, 1], heap)
+                at += size * (width - 1)
             elif kind == FLOAT:
-                number = np.float64(np.uint32(word).view(np.float32)) if size == 4 else uint64(word).view(np.float64)
-                cell = number_cell(number, column, rules)
+                cell = number_cell(_float(word, size), column, rules)
             else:
                 signed = as_int(word << uint64(64 - 8 * size)) >> (64 - 8 * size)
                 negative = kind == SIGNED and signed < 0
@@ -131,5 +148,5 @@ def find_json_rows(data: Array, width: int, bounds: Array) -> bool:
 def compile_kernels() -> None:
     for find_rows in (find_text_rows, find_json_rows):
         find_rows(as_bytes(b""), 1, np.zeros(1, np.int64))
-    integers, words = np.zeros((0, 6), np.int64), np.zeros((1, 1), uint64)
+    integers, words = np.zeros((0, 7), np.int64), np.zeros((1, 1), uint64)
     read_tensors(as_bytes(b""), integers, integers, words[0], words, words[0])
