@@ -154,7 +154,7 @@ def test_explain_shows_how_each_field_was_read_and_what_it_adds(cli, models, sco
     assert {name: (fields[name]["read_as"], fields[name]["state"]) for name in [*context, *row, "topic"]} == {
         "interests": (["food", "knitting"], "partly unseen"),
         "when": ("Mon 2026-03-02 09:00:00 UTC", "known"),
-        "ad_id": ("7.5", "unseen"),
+        "ad_id": ("7.50", "unseen"),
         "price": (2.5, "known"),
         "slot": ("top", "known"),
         "topic": (None, "missing"),

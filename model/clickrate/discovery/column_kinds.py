@@ -85,8 +85,10 @@ def reason_to_skip(sample: ColumnSample, field: Field) -> str | None:
         and (sample.name != "index" or sample.distinct > sample.rows / 2)
     ):
         return "row index"
-    repeats = sample.rows - sample.distinct
-    if sample.rows < 20 or repeats > (sample.rows // 100 if sample.name.lower() == "id" else 0):
+    absent = int(sample.counts[sample.as_category == MISSING].sum())  # some files may lack the column
+    rows = sample.rows - absent
+    repeats = rows - (sample.distinct - bool(absent))
+    if rows < max(20, 500 * bool(absent)) or repeats > (rows // 100 if sample.name.lower() == "id" else 0):
         return None
     if not field.holds_number:
         return "row id"

@@ -4,12 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from clickrate.errors import CellError, DataError
 from clickrate.logs.header import find_column
-from clickrate.logs.local_spellings import LocalSpellings
+from clickrate.logs.local_spellings import LocalSpellings, Settled
+from clickrate.logs.objects import WantedAs
+from clickrate.logs.records import inner_values, record_holding
 from clickrate.logs.source import BATCH_ROWS, Source, Wanted
 from clickrate.options import Dialect
 from clickrate.schema import Readings
@@ -71,22 +75,42 @@ class LogPart:
     def columns(self) -> list[str]:
         return [*self.source.columns, *self.partitions]
 
+    def has(self, name: str) -> bool:
+        return bool(find_column(name, self.columns) or record_holding(name, self.source.columns))
+
     def tables(self, wanted: Wanted) -> Iterator[pa.Table]:
         """Under the wanted names. A column that it lacks is missing in every row."""
         stored = {name: own for name in wanted if (own := find_column(name, self.source.columns))}
+        asked: dict[str, WantedAs] = {own: wanted[name] for name, own in stored.items()}
+        inner: dict[str, dict[str, Any]] = {}  # by record
+        for name in wanted:
+            if found := record_holding(name, self.source.nested if name in stored else self.source.columns):
+                inner.setdefault(found[0], {})[name], asked[found[0]] = (found[1], wanted[name]), "record"
         constants = {
             name: pa.scalar(self.partitions.get(find_column(name, list(self.partitions)) or ""), pa.large_string())
             for name in wanted.keys() - stored.keys()
         }
-        # With none of the wanted columns, any other gives the number of rows.
-        asked = {own: wanted[name] for name, own in stored.items()} or {next(iter(self.source.columns), ""): None}
+        done = 0
         with _located([Span(self.source, 0, 0)]):
-            for read in filter(len, self.source.tables(asked)):
+            # With none of the wanted columns, any other gives the number of rows.
+            for read in filter(len, self.source.tables(asked or {next(iter(self.source.columns), ""): None})):
                 if list(asked) == list(wanted):
                     yield read
-                else:
-                    repeated = {name: pa.repeat(value, len(read)) for name, value in constants.items()}
-                    yield pa.table({name: read[stored[name]] if name in stored else repeated[name] for name in wanted})
+                    continue
+                columns = {name: pa.repeat(value, len(read)) for name, value in constants.items()}
+                columns |= {name: read[own] for name, own in stored.items()}
+                with _located([Span(self.source, done, len(read))]):
+                    for record, inside in inner.items():
+                        for name, values in inner_values(record, read[record], inside).items():
+                            columns[name] = _either(plain(columns[name]), values)  # rows may have either form
+                yield pa.table({name: columns[name] for name in wanted})
+                done += len(read)
+
+
+def _either(flat: pa.Array, nested: pa.Array) -> pa.Array:
+    if flat.null_count == len(flat) or nested.null_count == len(nested):
+        return nested if flat.null_count == len(flat) else flat
+    return pc.if_else(flat.is_valid(), flat, nested.cast(flat.type))
 
 
 @dataclass(frozen=True)
@@ -94,6 +118,7 @@ class BatchReader:
     wanted: Wanted
     dialect: Dialect
     readings: Readings
+    settled: Settled
 
     def batches(self, parts: Iterable[LogPart]) -> Iterator[Batch]:
         waiting, waiting_rows = list[tuple[Source, pa.Table]](), 0
@@ -114,7 +139,7 @@ class BatchReader:
         yield from self._of_small_files(waiting)
 
     def _of_file(self, source: Source, tables: Iterable[pa.Table]) -> Iterator[Batch]:
-        respell, done = LocalSpellings(self.dialect, source, self.readings), 0
+        respell, done = LocalSpellings(self.dialect, source, self.readings, self.settled), 0
         for table in tables:
             with _located(spans := [Span(source, done, len(table))]):
                 batch = Batch(respell(table, self.wanted), table, spans)
@@ -126,7 +151,7 @@ class BatchReader:
         if len(files) > 1:
             joint = pa.concat_tables(table for _, table in files).combine_chunks()
             with suppress(CellError):
-                respelled = LocalSpellings(self.dialect, files[0][0], self.readings)(joint, self.wanted)
+                respelled = LocalSpellings(self.dialect, files[0][0], self.readings, self.settled)(joint, self.wanted)
                 columns = zip(map(plain, joint.columns), map(plain, respelled.columns), strict=True)
                 if all(before.equals(after) for before, after in columns if is_text(before.type)):
                     return [Batch(respelled, joint, [Span(source, 0, len(table)) for source, table in files])]

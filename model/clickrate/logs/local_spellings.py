@@ -32,13 +32,27 @@ _DATE = (
     r"(?:(?:T|:|,? )\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)? ?(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)?)?$"
 )
 _ISO = r"^\d{4}-\d\d-\d\d($|[T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?($| ?[-+ZU]))"
+_between_strings = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?:\s*,|(?=\s*['"\]]))""")
 _json = msgspec.json.Decoder(float_hook=Decimal)
+
+
+class Settled:
+    """The decimal marks and date orders that a log's files have shown."""
+
+    def __init__(self) -> None:
+        self.decimal: set[str] = set()
+        self.date_order: set[str] = set()
+
+    def unanimous(self) -> dict[str, str]:
+        """As options."""
+        return {name: min(found) for name, found in vars(self).items() if len(found) == 1}
 
 
 class LocalSpellings:
     """For one file: what its earlier rows settled holds for its later ones."""
 
-    def __init__(self, dialect: Dialect, source: Source, readings: Readings) -> None:
+    def __init__(self, dialect: Dialect, source: Source, readings: Readings, settled: Settled) -> None:
+        self._settled = settled
         self._decimal, self._date_order = dialect.decimal, dialect.date_order
         self._commas_likely, self._readings = source.decimal_commas_likely, readings
         self._unifies_line_ends = source.delimited and readings == 1
@@ -58,8 +72,8 @@ class LocalSpellings:
         for name, text in texts.items():
             if wanted[name] in ("timestamp", None) and holds_any(text, b"/.- ") and columns[name] is text:
                 columns[name] = self._dates(name, text, wanted[name] is None)
-            if wanted[name] in ("multi", None) and holds_any(text, b"[{"):
-                columns[name] = _lists(name, text, wanted[name] is None)
+            if wanted[name] in ("multi", "history", None) and holds_any(text, b"[{" if self._readings == 1 else b"\\"):
+                columns[name] = _lists(name, text, wanted[name] is None, self._readings)
         return pa.table(columns)
 
     def _numbers(self, texts: dict[str, pa.Array], wanted: Wanted) -> dict[str, pa.Array]:
@@ -80,6 +94,7 @@ class LocalSpellings:
             if name not in self._marks and (point != comma).any():
                 self._marks[name] = "." if (point & ~comma).sum() > (comma & ~point).sum() else ","
         found = set(self._marks.values())
+        self._settled.decimal |= found
         usual = self._decimal or (found.pop() if len(found) == 1 else None)
         respelled = {}
         for name, (text, fit) in fits.items():
@@ -123,6 +138,7 @@ class LocalSpellings:
                 row = pc.index(distinct.indices, unclear[0]).as_py()
                 raise CellError(row, name, f"{quoted(values[unclear[0]])} {problem}")
             self._date_order = "dmy" if day_first else "mdy" if month_first else None
+            self._settled.date_order |= {self._date_order} if self._date_order else set()
         for index, match in found.items():
             by_order = bool(match and match[1])
             day_first = self._date_order == "dmy" if by_order else not values[index][:4].isdigit()
@@ -144,9 +160,11 @@ def _are_joined_ids(text: pa.Array) -> bool:
     return bool(matches(text, r"^(\d{3}([, ]\d{3})*)?$").sum() == len(text) - text.null_count > 20)
 
 
-def _lists(name: str, text: pa.Array, undecided: bool) -> pa.Array:
-    """Cells such as ["a", "b"], {"a": 0.5} or, as pandas writes them, ['a', 'b']."""
+def _lists(name: str, text: pa.Array, undecided: bool, readings: Readings) -> pa.Array:
+    """Lists in JSON or Python, such as ['a', 'b']. From readings 2 on, the encoder reads those that have no escapes."""
     bracketed = matches(text, r"""^\s*[\[{]\s*[-\d"'\]}]""")
+    if readings > 1 and (matches(text, r"^\s*[\[{]") & ~bracketed).any():  # as a database prints them
+        return text
     if bracketed.sum() <= (matches(text, r"\S").sum() / 2 if undecided else 0):
         return text
     values = pc.utf8_trim_whitespace(text).to_pylist()
@@ -155,7 +173,9 @@ def _lists(name: str, text: pa.Array, undecided: bool) -> pa.Array:
             try:
                 values[row] = _json.decode(values[row])
             except msgspec.DecodeError:
-                values[row] = ast.literal_eval(values[row])
+                # NumPy prints no commas, and Python would join its strings.
+                commas = _between_strings.sub(r"\1,", values[row]) if readings > 1 else values[row]
+                values[row] = ast.literal_eval(commas)
         return from_objects(name, values, "multi")
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text

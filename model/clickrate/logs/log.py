@@ -4,10 +4,11 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from clickrate.errors import DataError, OptionError, quoted, suggestion
+from clickrate.errors import CellError, DataError, OptionError, quoted, suggestion
 from clickrate.field_kinds import Kind
 from clickrate.logs.batches import Batch, BatchReader, LogPart
 from clickrate.logs.folders import find_files, partition_values
@@ -15,8 +16,10 @@ from clickrate.logs.formats.delimited import DelimitedFile
 from clickrate.logs.formats.in_memory import MemoryTable
 from clickrate.logs.formats.known import open_file
 from clickrate.logs.header import Expected, find_column, normal
+from clickrate.logs.local_spellings import Settled
+from clickrate.logs.records import inner_columns
 from clickrate.logs.source import ArrowReadFile, FileHead, Wanted
-from clickrate.options import Dialect
+from clickrate.options import Dialect, SchemaOptions
 from clickrate.schema import LATEST_READINGS, Readings, Schema
 
 __all__ = ["Batch", "Log", "as_written", "find_column", "wanted_fields"]
@@ -26,17 +29,40 @@ logger = logging.getLogger(__name__)
 class Log:
     """Its columns are those of all its files."""
 
-    def __init__(self, parts: Sequence[LogPart], dialect: Dialect, paths: Sequence[Path] = ()) -> None:
-        self._parts, self.dialect, self.paths = parts, dialect, paths
-        self.columns = parts[0].columns
-        for columns in dict.fromkeys(tuple(part.columns) for part in parts):
-            known = set(map(normal, self.columns))
-            self.columns += [column for column in columns if normal(column) not in known]
+    def __init__(
+        self, parts: Sequence[LogPart], dialect: Dialect, paths: Sequence[Path] = (), named: Sequence[str] = ()
+    ) -> None:
+        """A column of objects that is `named` by the user or by a schema stays whole."""
+        self._parts, self.dialect, self.paths, self._named = parts, dialect, paths, named
+        self.settled = Settled()
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """With the fields of each record in its place."""
+        stored, found = dict[str, None](), dict[str, None]()
+        for columns in dict.fromkeys(tuple(part.columns) for part in self._parts):
+            known = set(map(normal, stored))
+            stored |= {column: None for column in columns if normal(column) not in known}
+        nested = {name for part in self._parts for name in part.source.nested if not find_column(name, self._named)}
+        for name in stored:
+            found |= dict.fromkeys((name in nested and self._inner_columns(name)) or [name])
+        return list(found)
+
+    def _inner_columns(self, name: str) -> list[str]:
+        parts = (part for part in self._parts if name in part.source.nested)
+        try:
+            return inner_columns(name, (table[name] for part in parts for table in part.tables({name: "record"})))
+        except CellError:  # lists or text among the objects: those are ids
+            return []
+
+    def has(self, name: str) -> bool:
+        return any(part.has(name) for part in self._parts)
 
     @classmethod
     def open(cls, patterns: Sequence[str | Path], dialect: Dialect, expected: Expected | None = None) -> "Log":
         _check(dialect)
         paths, parts, expected = find_files(patterns), list[LogPart](), expected or Expected()
+        named = expected.names
         for path in paths:
             partitions = partition_values(path)
             layouts = [[name for name in layout if name not in partitions] for layout in expected.layouts]
@@ -54,11 +80,12 @@ class Log:
             raise DataError(f"{paths[0]} is empty" + ", as are the other files" * (len(paths) > 1))
         if len(parts) < len(paths):
             logger.warning("%d of the %d files are empty, and are skipped", len(paths) - len(parts), len(paths))
-        return cls(parts, dialect, paths)
+        return cls(parts, dialect, paths, named)
 
     @classmethod
     def of(cls, table: Any, dialect: Dialect) -> "Log":
-        return cls([LogPart(MemoryTable(table))], dialect)
+        named = dialect.named_columns() if isinstance(dialect, SchemaOptions) else ()
+        return cls([LogPart(MemoryTable(table))], dialect, named=named)
 
     @property
     def name(self) -> str:
@@ -75,7 +102,7 @@ class Log:
 
     def batches(self, wanted: Wanted, readings: Readings = LATEST_READINGS) -> Iterator[Batch]:
         self._refuse_unknown(wanted)
-        return BatchReader(wanted, self.dialect, readings).batches(self._parts)
+        return BatchReader(wanted, self.dialect, readings, self.settled).batches(self._parts)
 
     def batches_for(self, schema: Schema, wanted: Wanted, needed: Sequence[str | None] = ()) -> Iterator[Batch]:
         """For a model to learn from or to score. Every file must have the `needed` columns, and some field."""
@@ -85,7 +112,7 @@ class Log:
         lacked_by: dict[str, list[str]] = {}
         for part in self._parts:
             source, columns = part.source, part.columns
-            lacking = [name for name in wanted if not find_column(name, columns)]
+            lacking = [name for name in wanted if not part.has(name)]
             unrelated = not source.sparse and stored_fields and set(stored_fields) <= set(lacking)
             if refused := [name for name in lacking if name in needed or unrelated or not source.named]:
                 raise _no_column(source.name, refused, [name for name in columns if name not in wanted])
@@ -97,7 +124,7 @@ class Log:
         return self.batches(wanted, schema.readings)
 
     def _refuse_unknown(self, wanted: Wanted) -> None:
-        lacking = [name for name in wanted if not find_column(name, self.columns)]
+        lacking = [name for name in wanted if not self.has(name)]
         if lacking and not all(part.source.sparse for part in self._parts):
             raise _no_column(self.name, lacking, [name for name in self.columns if name not in wanted])
 

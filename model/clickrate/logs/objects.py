@@ -1,8 +1,10 @@
 """Python values to Arrow columns, for the sources that come as objects."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -10,18 +12,30 @@ from clickrate.errors import CellError, quoted
 from clickrate.field_kinds import Kind
 from clickrate.schema import Field
 from clickrate.values.cells import complaint
+from clickrate.values.missing import PRINTED_NULLS
+from clickrate.values.python_values import as_json
 
 WEIGHTED_IDS = pa.list_(pa.struct([("id", pa.string()), ("weight", pa.float64())]))
+WantedAs = Kind | Literal["record"] | None  # None while its kind is undecided
+_to_json = msgspec.json.Encoder(enc_hook=as_json, decimal_format="number").encode
 _NESTED = (list, tuple, set, np.ndarray, Mapping)
 
 
-def from_objects(name: str, values: Sequence[Any], kind: Kind | None) -> pa.Array:
+def from_objects(name: str, values: Sequence[Any], kind: WantedAs) -> pa.Array:
     """Text, or lists of weighted ids. No value passes through a type that another row forced on it."""
     nested = next((row for row, value in enumerate(values) if isinstance(value, _NESTED)), None)
     if nested is None:
         return pa.array(map(_text, values), pa.string(), size=len(values))
-    if kind not in ("multi", None):
-        raise CellError(nested, name, complaint(Field(name, kind), values[nested]))
+    if kind == "record":
+        return pa.array([_to_json(value).decode() if isinstance(value, _NESTED) else _text(value) for value in values])
+    field = Field(name, kind or "multi")
+    if not field.holds_list:
+        raise CellError(nested, name, complaint(field, values[nested]))
+    if kind in ("vector", None):
+        with suppress(pa.ArrowException, OverflowError, ValueError):  # far faster than as text
+            numbers = pa.array(values, from_pandas=True)
+            if pa.types.is_list(numbers.type) and pa.types.is_floating(numbers.type.value_type):
+                return numbers
     rows = []
     for row, value in enumerate(values):
         try:
@@ -42,7 +56,7 @@ def _text(value: Any) -> str | None:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     text = str(value)
-    return None if text in ("nan", "NaN", "NaT", "<NA>") else text
+    return None if text in PRINTED_NULLS else text
 
 
 def _members(value: Any) -> list[tuple[str | None, float]]:

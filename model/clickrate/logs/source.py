@@ -1,7 +1,7 @@
 """What every format provides, and what it is given to go by."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -10,13 +10,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from clickrate.errors import DataError
-from clickrate.field_kinds import Kind
 from clickrate.logs.header import Expected, checked_names
+from clickrate.logs.objects import WantedAs
+from clickrate.logs.records import is_record_type
 from clickrate.logs.streams import compression_of, open_bytes, open_text
 from clickrate.options import Dialect
 
 BATCH_ROWS = 65_536
-Wanted = Mapping[str, Kind | None]  # column -> its kind, or None while that is undecided
+Wanted = Mapping[str, WantedAs]  # by column
 _HEAD_BYTES, _HEAD_LINES, _HEAD_LINE_LENGTH = 4096, 200, 2**22
 
 
@@ -56,6 +57,7 @@ class Source(ABC):
 
     name: str
     columns: list[str]
+    nested: Sequence[str] = ()  # the columns that hold objects, which may be records
     named = True  # False where the names are made up, and so say nothing of which columns it lacks
     sparse = False  # whether a column that never appears is merely missing in every row
     delimited = False
@@ -103,7 +105,8 @@ class ArrowReadFile(File):
         if compression_of(self.path):
             raise DataError(f"{self.name} is {self.format_name} inside a compressed file; unpack it")
         try:
-            self.columns = checked_names(self.name, self.read_schema().names)
+            self.columns = checked_names(self.name, (schema := self.read_schema()).names)
+            self.nested = [column.name for column in schema if is_record_type(column.type)]
         except (pa.ArrowException, OSError) as error:
             raise self._damaged(error) from None
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from clickrate.errors import DataError
-from clickrate.logs.log import Batch, Log, find_column, wanted_fields
+from clickrate.logs.log import Batch, Log, wanted_fields
 from clickrate.options import Dialect
 from clickrate.requests.reader import RequestReader
 from clickrate.values.arrow import read_table
@@ -20,11 +20,7 @@ def batch_cells(reader: RequestReader, batch: Batch) -> Cells:
 
 def table_cells(reader: RequestReader, table: Any, context: Mapping[str, Any], dialect: Dialect) -> Iterator[Cells]:
     log, fields, readings = Log.of(table, dialect), reader.schema.fields, reader.schema.readings
-    own = [
-        column
-        for column, field in enumerate(fields)
-        if field.name not in context or find_column(field.name, log.columns)
-    ]
+    own = [column for column, field in enumerate(fields) if field.name not in context or log.has(field.name)]
     if len(own) == len(fields):
         reader.read([], context)  # a typo there is still an error
         yield from (batch_cells(reader, batch) for batch in log.batches(wanted_fields(reader.schema), readings))

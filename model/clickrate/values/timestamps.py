@@ -81,7 +81,7 @@ def iso_seconds(data: Array, start: int, stop: int, keep_offset: bool) -> float:
     return _civil_seconds(year, month, day, hour, minute, second) - offset + kept
 
 
-@inlined
+@kernel
 def clock_seconds(seconds: float) -> float:
     """As the clock showed them where the time was written, if its offset was kept."""
     whole = np.floor(seconds)

@@ -78,6 +78,8 @@ def test_every_datatype_reads_as_json_would_and_one_row_is_context(client, serve
         ({"price": np.ones(2), "slot": COLUMNS["slot"]}, {}, "same number of rows"),
         ({"price": np.ones((2, 2))}, {}, "at most 1 values a row"),
         ({"interests": np.ones((500, 10_000), np.int8)}, {}, "at most 4,000,000 values"),
+        ({"ad_id": np.array([7, 20_000_001], np.float32)}, {}, "FP32 cannot tell ids of 16,777,216 or more"),
+        ({"interests": np.full((2, 2), 4097, np.float16)}, {}, "FP16 cannot tell ids"),
         ({"price": np.ones(50_001)}, {}, "at most 50,000 impressions"),
         ({"price": np.ones(2)}, {"model_version": "v0"}, "is not being served"),
         ({"price": np.ones(2)}, {"timeout": 1}, "past its deadline"),

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from clickrate.errors import DataError, quoted
-from clickrate.field_kinds import Kind
 from clickrate.logs.header import checked_names
-from clickrate.logs.objects import from_objects
+from clickrate.logs.objects import WantedAs, from_objects
+from clickrate.logs.records import is_record_type
 from clickrate.logs.source import BATCH_ROWS, Source, Wanted
 
 
@@ -20,6 +20,7 @@ class MemoryTable(Source):
     def __init__(self, table: Any) -> None:
         self.data = columns_of(table)
         self.columns = list(self.data)
+        self.nested = [name for name, column in self.data.items() if _holds_objects(column)]
         if len({len(column) for column in self.data.values()}) > 1:
             raise DataError(
                 "the columns differ in length: " + str({name: len(column) for name, column in self.data.items()})
@@ -56,7 +57,17 @@ def columns_of(table: Any) -> dict[str, Any]:
     return dict(zip(names, (column for _, column in pairs), strict=True))
 
 
-def _as_arrow(name: str, column: Any, kind: Kind | None) -> pa.Array | pa.ChunkedArray:
+def _holds_objects(column: Any) -> bool:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return is_record_type(column.type)
+    if getattr(getattr(column, "dtype", None), "kind", "O") != "O":
+        return False
+    return isinstance(
+        next((value for value in column if not (value is None or isinstance(value, float))), None), Mapping
+    )
+
+
+def _as_arrow(name: str, column: Any, kind: WantedAs) -> pa.Array | pa.ChunkedArray:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
     dtype = getattr(column, "dtype", object)

@@ -19,7 +19,9 @@ class RecordFile(TextFile):
     def __init__(self, head: FileHead) -> None:
         super().__init__(head)
         # A key may first appear on the last line.
-        self.columns = list({key: None for record in self._records() for key in record})
+        found = {(key, type(value) is dict): None for record in self._records() for key, value in record.items()}
+        self.columns = list({key: None for key, _ in found})
+        self.nested = [key for key, is_object in found if is_object and not self.sparse]
 
     @abstractmethod
     def parse(self, line: str) -> dict[str, Any]:

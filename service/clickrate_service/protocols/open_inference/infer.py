@@ -138,9 +138,8 @@ class InferRequest(ScoringRequest):
             kind, size = _KERNEL_TYPES.get(tensor.datatype, (-1, 0))
             field = rules.fields[column]
             takes_one = kind == tensors.TEXT or (kind >= 0 and field.traits.cell in _TAKES[kind])
-            if start < 0 or not (
-                (takes_one and tensor.shape.width == 1) or (kind == tensors.FLOAT and field.holds_vector)
-            ):
+            is_vector = kind == tensors.FLOAT and field.holds_vector
+            if start < 0 or not (is_vector or (takes_one and tensor.shape.width == 1)):
                 return None
             described += (column, kind, size, tensor.shape.rows, tensor.shape.width, start, stop)
         if not self.rows:

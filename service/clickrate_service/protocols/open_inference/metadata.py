@@ -3,6 +3,7 @@
 from importlib.metadata import version as installed_version
 from typing import Any
 
+from clickrate.schema import Field
 from clickrate.versions.manifest import Manifest
 from clickrate_service.engine.engine import Engine
 from clickrate_service.engine.routing import live_version, named_version
@@ -23,7 +24,10 @@ def model_metadata(engine: Engine, name: str, version_name: str | None) -> dict[
         "name": name,
         "versions": [each.name for each in serving.versions],
         "platform": "clickrate",
-        "inputs": [{"name": field.name, "datatype": field.traits.tensor_datatype, "shape": [-1]} for field in fields],
+        "inputs": [
+            {"name": field.name, "datatype": field.traits.tensor_datatype, "shape": [-1, *filter(None, [field.length])]}
+            for field in fields
+        ],
         "outputs": [{"name": OUTPUT, "datatype": "FP32", "shape": [-1]}],
     }
 
@@ -47,13 +51,10 @@ def describe_infer(manifest: Manifest | None, _: Settings) -> Description:
 
 
 def _example(manifest: Manifest) -> dict[str, Any]:
-    def value(field: Any) -> Any:
-        found = manifest.samples[0][field.name]
-        return field.separator.join(found) if isinstance(found, list) else found
+    def tensor(field: Field) -> dict[str, Any]:
+        value = manifest.samples[0][field.name]
+        data = value if isinstance(value, list) else [value]
+        shape = [1, len(data)] if isinstance(value, list) else [1]
+        return {"name": field.name, "shape": shape, "datatype": field.traits.tensor_datatype, "data": data}
 
-    return {
-        "inputs": [
-            {"name": each.name, "shape": [1], "datatype": each.traits.tensor_datatype, "data": [value(each)]}
-            for each in manifest.fields.fields
-        ]
-    }
+    return {"inputs": list(map(tensor, manifest.fields.fields))}

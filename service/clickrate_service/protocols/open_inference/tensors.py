@@ -71,8 +71,8 @@ def _vector_cell(data: Array, start: int, size: int, width: int, style: int, hea
 def read_tensors(data: Array, tensors: Array, rules: Array, missing_words: Array, words: Array, heap: Array) -> bool:
     """Fill columns of `words`. False if anything is amiss; `as_values` then finds out what.
 
-    A row of `tensors` is (column, type, element size, count, width, start, stop), with start and stop inside `data`, and a
-    count of len(words) or of 1, which then stands for every row.
+    A row of `tensors` is (column, type, element size, count, width, start, stop), with start and stop inside `data`,
+    and a count of len(words) or of 1, which then stands for every row. Only a vector is wider than 1.
     """
     for index in range(len(tensors)):
         column, kind, size, count, width, at, stop = tensors[index]

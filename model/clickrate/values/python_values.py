@@ -1,0 +1,21 @@
+"""The values of NumPy and pandas, as JSON would have them."""
+
+from typing import Any
+
+import numpy as np
+
+from clickrate.values.missing import PRINTED_NULLS
+
+
+def as_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return list(value) if value.dtype.kind != "f" or value.itemsize < 8 else value.tolist()
+    if isinstance(value, np.floating):
+        return float(str(value))  # a float32 keeps its shortest spelling
+    if isinstance(value, np.bool_ | np.integer | np.str_):
+        return value.item()
+    if type(value).__module__.startswith("pandas") and str(value) in PRINTED_NULLS:
+        return None
+    if isinstance(value, np.datetime64) or hasattr(value, "isoformat"):
+        return str(value)
+    raise TypeError(f"a {type(value).__name__} is not a value that a field can hold")
