@@ -6,8 +6,9 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from clickrate import PNNClassifier, Scorer
 from clickrate.errors import OptionError
@@ -22,13 +23,51 @@ X, y = FRAME.drop(columns="click"), FRAME["click"]
 def test_it_works_in_clone_cross_validation_and_grid_search():
     model = PNNClassifier(**SMALL)
 
-    search = GridSearchCV(
-        model, {"product": ["inner", "outer"], "embedding_dim": np.array([3])}, cv=2, scoring="neg_log_loss"
-    ).fit(X, y)
+    search = GridSearchCV(model, {"product": ["inner", "outer"], "embedding_dim": np.array([3])}, cv=2).fit(X, y)
 
     assert clone(model).get_params() == model.get_params()
     assert cross_val_score(model, X, y, cv=2, scoring="roc_auc").min() > 0.55
     assert search.predict_proba(X).shape == (6000, 2)
+    assert search.best_score_ < 0 and search.score(X, y) == pytest.approx(-log_loss(y, search.predict_proba(X)))
+
+
+# In these a column all but gives the class away, which is refused as a leak unless its kind is declared.
+SEPARABLE = {
+    "check_positive_only_tag_during_fit": "f1,f2,f3,f4",
+    "check_pipeline_consistency": "f1,f2,f3",
+    "check_estimators_pickle": "f1,f2,f3",
+    "check_classifiers_classes": "f1,f2",
+    "check_classifiers_train": "f1,f2",
+}
+NOT_PASSED = {
+    "check_sample_weight_equivalence_on_dense_data": "repeated rows fall into other batches and splits than one row",
+    "check_array_api_input": "it skips itself without SCIPY_ARRAY_API",
+}
+
+
+@pytest.mark.filterwarnings("ignore")  # the checks provoke them
+def test_it_passes_scikit_learns_checks():
+    tiny = {"hidden_units": (8,), "embedding_dim": 2, "threads": 1, "learning_rate": 0.05}
+    checks = [check for _, check in estimator_checks_generator(PNNClassifier())]
+
+    for check in checks:
+        if (name := check.func.__name__) not in NOT_PASSED:
+            check(PNNClassifier(**tiny, epochs=4 if name in SEPARABLE else 1, numeric=SEPARABLE.get(name, ())))
+
+    assert {*SEPARABLE, *NOT_PASSED} < {check.func.__name__ for check in checks}
+
+
+def test_columns_without_names_must_be_as_many_as_in_fit():
+    array = np.random.default_rng(0).random((100, 3))
+    model, wider = PNNClassifier(**SMALL).fit(array, y[:100]), np.c_[np.arange(100), array]
+
+    for other in (wider, wider.tolist(), pd.DataFrame(wider), array[:, :2]):
+        with pytest.raises(ValueError, match="features, but PNNClassifier is expecting 3"):
+            model.predict_proba(other)
+    with pytest.raises(ValueError, match="X has 4 features"):
+        clone(model).fit(array, y[:100], valid=(wider, y[:100]))
+    named = pd.DataFrame(wider, columns=["extra", "f1", "f2", "f3"])
+    assert model.predict_proba(named).tolist() == model.predict_proba(array).tolist()
 
 
 def test_predict_gives_the_callers_own_classes_also_after_pickling(tmp_path):

@@ -1,7 +1,7 @@
 """A scikit-learn estimator over the trainer that `clickrate train` uses."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,18 +10,21 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from clickrate import metrics
 from clickrate.errors import DataError, quoted
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
 from clickrate.logs.formats.in_memory import columns_of
-from clickrate.logs.log import Log, find_column
+from clickrate.logs.log import Log, as_written, find_column
+from clickrate.logs.source import Wanted
 from clickrate.options import Options, training_options
 from clickrate.publishing.publish import Published, publish
 from clickrate.publishing.writing import in_memory
-from clickrate.scoring.scorer import Model
+from clickrate.schema import Schema
 from clickrate.training.machine import torch_threads, training_machine
 from clickrate.training.run import Run
-from clickrate.values.labels import label_value
+from clickrate.values.labels import LabelReader, label_value
+from clickrate.values.reports import Outcomes, read_report
 
 
 def indexed_table(Xi: Any, Xv: Any) -> pa.Table:
@@ -37,8 +40,22 @@ def indexed_table(Xi: Any, Xv: Any) -> pa.Table:
     return pa.table({f"f{index}": pa.ListArray.from_arrays(bounds, each) for index, each in enumerate(members, 1)})
 
 
-def _table(X: Any) -> Any:
-    return indexed_table(*X) if isinstance(X, tuple) and len(X) == 2 and np.ndim(X[0]) >= 2 else X
+def _columns(X: Any) -> dict[str, Any]:
+    """Its errors have the words that scikit-learn's users, and its checks, know."""
+    if hasattr(X, "tocsr"):
+        raise DataError("sparse input is not supported; give the raw values, which need no one-hot encoding")
+    if isinstance(X, np.ndarray) and X.ndim == 1:
+        raise DataError(f"X has shape {X.shape}. Reshape your data to a row for each impression")
+    if isinstance(X, np.ndarray) and X.shape[1:] == (0,):
+        raise DataError(f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
+    return columns_of(indexed_table(*X) if isinstance(X, tuple) and len(X) == 2 and np.ndim(X[0]) >= 2 else X)
+
+
+def _has_names(X: Any, columns: dict[str, Any]) -> bool:
+    if isinstance(X, list | tuple):
+        return isinstance(X[0], Mapping)
+    is_table = isinstance(X, Mapping) or hasattr(X, "columns") or hasattr(X, "__arrow_c_stream__")
+    return is_table and list(columns) != list(map(str, range(len(columns))))  # pandas numbers those of an array
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -53,12 +70,15 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, valid: Any = None) -> Self:
         """Without y the label is a column of X. `valid` is (X, y), or a table with that column."""
-        options, columns = training_options(self.get_params(deep=False), naming=str), columns_of(_table(X))
+        options, columns = training_options(self.get_params(deep=False), naming=str), _columns(X)
         self.n_features_in_ = len(columns)
         if isinstance(valid, list) and valid and isinstance(valid[0], tuple):
             raise DataError("valid is one pair (X, y), not a list of them")
+        if y is None and not (options.label or _has_names(X, columns)):
+            raise DataError("an array requires y to be passed, but the target y is None; or name its label column")
         if y is not None:
-            self.classes_ = _two_classes(y)
+            y = column_or_1d(y, warn=True)
+            self.classes_ = np.array([0, 1]) if options.impressions else _two_classes(y)
             options = replace(options, label=options.label or _unused_name("label", columns))
         if sample_weight is not None:
             options = replace(options, weight=options.weight or _unused_name("sample_weight", columns))
@@ -66,21 +86,21 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
         valid_X, valid_y = valid if isinstance(valid, tuple) else (valid, None)
         with training_machine(options) as machine:
             run = Run(self._log(columns, y, options.label, options), options)
-            valid_log = (
-                None if valid is None else self._log(columns_of(_table(valid_X)), valid_y, run.schema.label, options)
-            )
+            valid_log = None
+            if valid is not None:
+                valid_log = self._log(self._as_in_fit(valid_X, run.schema), valid_y, run.schema.label, options)
             self.trained_ = run.train(valid_log, machine)
         if y is None:
             spellings = np.unique(np.asarray(columns[run.schema.label]))
-            self.classes_ = spellings if len(spellings) == 2 else np.array([0, 1])
+            self.classes_ = spellings if len(spellings) == 2 and not options.impressions else np.array([0, 1])
         self.schema_, self.validation_ = run.schema, self.trained_.record.validation
-        self.__dict__.pop("_model", None)
+        self._model = in_memory(self.trained_)
         return self
 
     def decision_function(self, X: Any) -> Array:
         """Logits."""
         check_is_fitted(self, "trained_")
-        batches = self._model.read_table(_table(X))
+        batches = self._model.read_table(self._as_in_fit(X, self.schema_))
         with torch_threads(self.trained_.options.threads):
             return np.concatenate([np.empty(0), *map(self._model.logits, batches)])
 
@@ -94,6 +114,19 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
         classes: Array = self.classes_[clicked.astype(int)]
         return classes
 
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the log loss. Accuracy would favour a model that predicts no click at all."""
+        logits, schema, columns = self.decision_function(X), self.schema_, _columns(X)
+        weights = None if sample_weight is None else np.asarray(sample_weight, np.float64)
+        log = self._log(columns, y, schema.label, self.trained_.options)
+        counted = schema.impressions and find_column(schema.impressions, log.columns) and schema.impressions
+        wanted: Wanted = dict.fromkeys([schema.label, counted], "numeric") if counted else as_written(schema.label)
+        table = pa.concat_tables(batch.table for batch in log.batches(wanted))
+        if counted:
+            rows, labels, counts = Outcomes.of(*read_report(schema.label, counted, table))
+            return -metrics.log_loss(logits[rows], labels, counts if weights is None else counts * weights[rows])
+        return -metrics.log_loss(logits, LabelReader(schema.label)(table), weights)
+
     def save(self, models: str | Path) -> Published:
         """Publish a version into a MODELS folder. It goes live on the same terms as with `clickrate train`."""
         check_is_fitted(self, "trained_")
@@ -105,20 +138,35 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
         with torch_threads(self.trained_.options.threads):
             return publish(self.trained_, Path(models))
 
-    @cached_property
-    def _model(self) -> Model:
-        return in_memory(self.trained_)
+    def _as_in_fit(self, X: Any, schema: Schema) -> dict[str, Any]:
+        """Columns that have only their place for a name must all be there, but for a label or weight at the end."""
+        columns = _columns(X)
+        optional = {schema.label, schema.weight, schema.impressions}
+        lacking = set(schema.columns[len(columns) : self.n_features_in_]) - optional
+        if not _has_names(X, columns) and (lacking or len(columns) > self.n_features_in_):
+            raise DataError(
+                f"X has {len(columns)} features, but {type(self).__name__} is expecting {self.n_features_in_} "
+                "features as input"
+            )
+        return columns
 
     def _log(self, columns: dict[str, Any], y: Any, label: str | None, options: Options) -> Log:
-        if y is not None:
+        if y is not None and options.impressions:
+            columns = columns | {str(label): column_or_1d(y)}
+        elif y is not None:
             y = column_or_1d(y)
             if not np.isin(y, self.classes_).all():
-                raise DataError(f"the validation labels hold classes other than {quoted(self.classes_.tolist())}")
+                raise DataError(f"the labels hold classes other than {quoted(self.classes_.tolist())}")
             columns = columns | {str(label): (y == self.classes_[1]).astype(np.uint8)}
         return Log.of(columns, options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_model"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "trained_" in state:
+            self._model = in_memory(self.trained_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -130,7 +178,12 @@ class PNNClassifier(ClassifierMixin, BaseEstimator, Options):  # type: ignore[mi
 def _two_classes(y: Any) -> Array:
     found = set(column_or_1d(y).tolist())
     if len(found) != 2 or any(each is None or str(each) in ("nan", "<NA>") for each in found):
-        raise DataError(f"y should hold two classes and no gaps, and holds {quoted(list(found))}")
+        fractions = any(isinstance(each, float) and each % 1 > 0 for each in found)
+        held = "one class" if len(found) == 1 else "continuous values" if fractions else "the values"
+        raise DataError(
+            f"Only binary classification is supported. y should hold two classes and no gaps, and holds {held} "
+            f"{quoted(list(found))}; if it counts clicks, name the column that they are out of as impressions"
+        )
     classes: Array = np.unique(column_or_1d(y))
     return classes
 

@@ -22,6 +22,7 @@ ARCHITECTURE = (
     "product", "rank", "kernel", "embedding_dim", "hidden_units", "activation", "batch_norm", "residual",
     "numbers", "hash_buckets",
 )  # fmt: skip
+_IMPRESSIONS = "For a report: the column that counts each row's impressions. The label then counts its clicks."
 
 
 def option(default: Any, help: str, inherited: bool = True, **bounds: float) -> Any:
@@ -48,6 +49,7 @@ class Dialect:
 class SchemaOptions(Dialect):
     label: str | None = option(None, "The column that says whether a row was clicked. Found if left out.", False)
     weight: str | None = option(None, "A column of sample weights.", False)
+    impressions: str | None = option(None, _IMPRESSIONS, False)
     ignore: Names = _columns("Columns to skip.")
     numeric: Names = _columns("Columns that are numbers.")
     categorical: Names = _columns("Columns that are categories.")
@@ -78,7 +80,7 @@ class SchemaOptions(Dialect):
     def named_columns(self) -> list[str]:
         lists = (*map(self.columns_of_kind, FIELD_KINDS), self.ignore, self.context)
         return [
-            *filter(None, [self.label, self.weight]),
+            *filter(None, [self.label, self.weight, self.impressions]),
             *(name for names in lists for name in names),
             *(self.fields or ()),
         ]
@@ -152,6 +154,7 @@ class EvaluationOptions(Dialect):
         None, "Give the group AUC: the mean AUC within each value of this column, such as a user id."
     )
     weight: str | None = option(None, "A column of sample weights.")
+    impressions: str | None = option(None, f"{_IMPRESSIONS} As in training if left out.")
     logged_negatives: float = option(1.0, "The share of unclicked rows that these files kept.", gt=0, le=1)
 
 
@@ -197,6 +200,19 @@ def checked(kind: type[Checked], values: Mapping[str, Any], naming: Callable[[st
             problem = error.errors()[0]["msg"].replace("Input should", "should")
             raise OptionError(f"{naming(name)}: {problem}, got {quoted(value)}") from None
     return kind(**valid)
+
+
+def refuse_reweighted_report(impressions: str, weight: str | None, **kept_shares: float) -> None:
+    """A report's counts are its weights, and its figures rest on their being real ones."""
+    report = f"--impressions {impressions}"
+    if weight:
+        raise OptionError(f"{report} weighs each row by its impressions, so it cannot be used with --weight {weight}")
+    for name, share in kept_shares.items():
+        if share < 1:
+            raise OptionError(
+                f"{report} cannot be used with {flag(name)} {share:g}: a report counts all its unclicked impressions, "
+                f"and they cost no time. Pass {flag(name)} 1"
+            )
 
 
 def read_config(path: Path | None) -> dict[str, Any]:

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from clickrate import metrics
+from clickrate.commands.unfamiliar_values import UnfamiliarValues
 from clickrate.errors import DataError
 from clickrate.kernels.compiling import Array
 from clickrate.logs.header import Expected
-from clickrate.logs.log import Log, as_written, wanted_fields
+from clickrate.logs.log import Log, as_written, find_column, wanted_fields
 from clickrate.metrics import Figures
-from clickrate.options import EvaluationOptions
+from clickrate.options import EvaluationOptions, refuse_reweighted_report
 from clickrate.schema import Field
 from clickrate.scoring.arrow_tables import batch_cells
 from clickrate.scoring.scorer import Scorer
@@ -21,6 +22,7 @@ from clickrate.terminal import aligned
 from clickrate.values.arrow import as_text, plain, read_table
 from clickrate.values.cells import MISSING, Rules
 from clickrate.values.labels import LabelReader, read_weights
+from clickrate.values.reports import Outcomes, read_report
 
 MAX_SEGMENTS = 10_000
 
@@ -34,18 +36,21 @@ class _Columns:
     weights: Array | None
     groups: Array | None
     segments: Array | None
+    report_rows: Array | None
     segment_names: dict[int, str]
 
     def figures(self, rows: Array | slice, baseline: Array | None) -> dict[str, Any]:
         logits, labels = self.logits[rows], self.labels[rows]
-        weights, groups = (None if each is None else each[rows] for each in (self.weights, self.groups))
+        optional = self.weights, self.groups, self.report_rows
+        weights, groups, report_rows = (None if each is None else each[rows] for each in optional)
         if weights is not None and not weights.any():
-            raise DataError("every row of the log, or of a segment, has weight 0")
-        result = metrics.measure(logits, labels, weights, groups).model_dump()
+            raise DataError("every row of the log, or of a segment, has weight 0 or no impressions")
+        result = metrics.measure(logits, labels, weights, groups, report_rows).model_dump()
         if baseline is not None:
-            auc = metrics.auc_difference(logits, baseline[rows], labels, weights)
-            result["against"] = metrics.measure(baseline[rows], labels, weights, groups).model_dump()
-            result["log_loss_difference"] = asdict(metrics.log_loss_difference(logits, baseline[rows], labels, weights))
+            auc = metrics.auc_difference(logits, baseline[rows], labels, weights, report_rows)
+            loss = metrics.log_loss_difference(logits, baseline[rows], labels, weights, report_rows)
+            result["against"] = metrics.measure(baseline[rows], labels, weights, groups, report_rows).model_dump()
+            result["log_loss_difference"] = asdict(loss)
             result["auc_difference"] = auc and asdict(auc)
         return result
 
@@ -55,8 +60,16 @@ def evaluate(
 ) -> dict[str, Any]:
     log = Log.open(paths, options, Expected.of(scorer.schema))
     label = log.column(options.label or scorer.schema.label, "the label")
-    columns = _read(scorer, log, label, options)
-    baseline = _read(against, log, label, EvaluationOptions()).logits if against else None
+    if options.impressions:
+        impressions: str | None = log.column(options.impressions, "--impressions")
+    else:  # a model of a report may be measured on a log
+        impressions = scorer.schema.impressions and find_column(scorer.schema.impressions, log.columns)
+    if impressions:
+        refuse_reweighted_report(impressions, options.weight, logged_negatives=options.logged_negatives)
+    unfamiliar = UnfamiliarValues(scorer)
+    columns = _read(scorer, log, label, impressions, options, unfamiliar)
+    unfamiliar.warn()
+    baseline = _read(against, log, label, impressions, EvaluationOptions()).logits if against else None
     result: dict[str, Any] = {"version": scorer.version} | columns.figures(slice(None), baseline)
     if against:
         result["against"]["version"] = against.version
@@ -69,7 +82,14 @@ def evaluate(
     return result
 
 
-def _read(scorer: Scorer, log: Log, label: str, options: EvaluationOptions) -> _Columns:
+def _read(
+    scorer: Scorer,
+    log: Log,
+    label: str,
+    impressions: str | None,
+    options: EvaluationOptions,
+    unfamiliar: UnfamiliarValues | None = None,
+) -> _Columns:
     weight, group, by = (
         name and log.column(name, f"--{flag}")
         for flag, name in (("weight", options.weight), ("group", options.group), ("by", options.by))
@@ -77,13 +97,22 @@ def _read(scorer: Scorer, log: Log, label: str, options: EvaluationOptions) -> _
     wanted = as_written(group, by, label)
     if weight:
         wanted[weight] = "numeric"
+    if impressions:
+        wanted[impressions] = wanted[label] = "numeric"
     read_labels, names = LabelReader(label), {int(MISSING): ""}
     parts: list[list[Array]] = [[], [], [], [], []]
     logits, labels, weights, groups, segments = parts
-    for batch in log.batches_for(scorer.schema, wanted | wanted_fields(scorer.schema), [label, weight]):
-        logits.append(scorer.logits(batch_cells(scorer.reader, batch)))
+    for batch in log.batches_for(scorer.schema, wanted | wanted_fields(scorer.schema), [label, weight, impressions]):
+        logits.append(scorer.logits(cells := batch_cells(scorer.reader, batch)))
+        if unfamiliar:
+            unfamiliar.add(batch, cells)
         with batch.located():
-            labels.append(read_labels(batch.table))
+            if impressions:
+                clicks, shown = read_report(label, impressions, batch.table)
+                labels.append(clicks)
+                weights.append(shown)
+            else:
+                labels.append(read_labels(batch.table))
             if weight or options.logged_negatives < 1:
                 own = read_weights(weight, batch.table) if weight else 1
                 weights.append((own / np.where(labels[-1], 1, options.logged_negatives)).astype(np.float32))
@@ -100,8 +129,13 @@ def _read(scorer: Scorer, log: Log, label: str, options: EvaluationOptions) -> _
                     )
     if not logits:
         raise DataError(f"{log.name} has no rows")
-    optional = (np.concatenate(part) if part else None for part in parts[2:])
-    return _Columns(np.concatenate(logits), np.concatenate(labels), *optional, names)  # type: ignore[call-arg,arg-type]
+    all_logits, all_labels = np.concatenate(logits), np.concatenate(labels)
+    all_weights, *keys_of_rows = (np.concatenate(part) if part else None for part in parts[2:])
+    rows: Array | None = None
+    if impressions and all_weights is not None:
+        rows, all_labels, all_weights = Outcomes.of(all_labels, all_weights)
+        all_logits, keys_of_rows = all_logits[rows], [None if each is None else each[rows] for each in keys_of_rows]
+    return _Columns(all_logits, all_labels, all_weights, keys_of_rows[0], keys_of_rows[1], rows, names)
 
 
 def _identities(name: str, table: pa.Table) -> Array:
@@ -110,7 +144,7 @@ def _identities(name: str, table: pa.Table) -> Array:
 
 
 def as_text_table(result: dict[str, Any]) -> str:
-    keys = [key for key in Figures.model_fields if key != "group_auc" or result[key] is not None]
+    keys = [key for key in Figures.model_fields if key not in ("impressions", "group_auc") or result[key] is not None]
 
     def cell(value: float | None) -> str:
         return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"

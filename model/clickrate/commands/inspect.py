@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from clickrate.discovery.describe import schema_config, schema_rows
-from clickrate.discovery.leaks import refuse_leaks
+from clickrate.discovery.leaks import LabelledCells, refuse_leaks
 from clickrate.discovery.log_schema import discover_schema
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log, as_written, wanted_fields
-from clickrate.options import SchemaOptions
+from clickrate.options import SchemaOptions, refuse_reweighted_report
 from clickrate.terminal import aligned
 from clickrate.values.arrow import read_training_table
 from clickrate.values.cells import Rules
 from clickrate.values.labels import LabelReader
+from clickrate.values.reports import read_report
 
 
 def inspect_log(data: Sequence[str], options: SchemaOptions, config: Path | None) -> None:
@@ -21,9 +24,17 @@ def inspect_log(data: Sequence[str], options: SchemaOptions, config: Path | None
     discovered = discover_schema(log, options)
     schema = discovered.schema
     print(aligned(schema_rows(schema, discovered.notes)), flush=True)
-    batch = next(log.batches_for(schema, wanted_fields(schema) | as_written(schema.label), [schema.label]))
+    wanted = wanted_fields(schema) | as_written(schema.label)
+    if schema.impressions:
+        refuse_reweighted_report(schema.impressions, schema.weight)
+        wanted[schema.impressions] = wanted[schema.label] = "numeric"
+    batch = next(log.batches_for(schema, wanted, [schema.label, schema.impressions]))
     with batch.located():
-        labels, cells = LabelReader(schema.label)(batch.table), read_training_table(Rules(schema.fields), batch.table)
-    refuse_leaks(schema, cells, labels, options, None)
+        if schema.impressions:
+            clicks, impressions = read_report(schema.label, schema.impressions, batch.table)
+        else:
+            clicks, impressions = LabelReader(schema.label)(batch.table), None
+        cells = read_training_table(Rules(schema.fields), batch.table)
+    refuse_leaks(schema, LabelledCells(cells, clicks, impressions), np.arange(len(batch)), options, None)
     if config:
         config.write_text(schema_config(schema), encoding="utf-8")

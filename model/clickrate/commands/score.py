@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from clickrate.commands.unfamiliar_values import UnfamiliarValues
 from clickrate.errors import DataError, OptionError
 from clickrate.kernels.sigmoid import sigmoid
 from clickrate.logs.header import Expected
@@ -13,10 +14,10 @@ from clickrate.logs.log import Log, as_written, find_column, wanted_fields
 from clickrate.logs.output import write_tables
 from clickrate.options import Dialect
 from clickrate.scoring.arrow_tables import batch_cells
-from clickrate.scoring.scorer import Model
+from clickrate.scoring.scorer import Scorer
 
 
-def score_files(model: Model, paths: Sequence[str], out: Path, keep: Sequence[str], dialect: Dialect) -> int:
+def score_files(model: Scorer, paths: Sequence[str], out: Path, keep: Sequence[str], dialect: Dialect) -> int:
     log = Log.open(paths, dialect, replace(Expected.of(model.schema), blank_rows=True))
     if out.exists() and any(out.samefile(path) for path in log.paths):
         raise OptionError(f"--out: {out} is one of the inputs, and would be lost")
@@ -25,11 +26,13 @@ def score_files(model: Model, paths: Sequence[str], out: Path, keep: Sequence[st
         raise OptionError("--keep: the scores take the name ctr; rename that column")
 
     def tables() -> Iterator[pa.Table]:
-        batch = None
+        batch, unfamiliar = None, UnfamiliarValues(model)
         for batch in log.batches_for(model.schema, as_written(*kept) | wanted_fields(model.schema)):
-            scores = sigmoid(model.logits(batch_cells(model.reader, batch)))
+            scores = sigmoid(model.logits(cells := batch_cells(model.reader, batch)))
+            unfamiliar.add(batch, cells)
             yield pa.table({name: batch.as_written[name] for name in kept} | {"ctr": scores})
         if batch is None:
             raise DataError(f"{log.name} has no rows")
+        unfamiliar.warn()
 
     return write_tables(out, tables())

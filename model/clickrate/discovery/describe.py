@@ -12,8 +12,13 @@ def schema_rows(schema: Schema, notes: Mapping[str, str]) -> list[tuple[str, str
         field.name: (field.kind, _details(field, notes.get(field.name))) for field in schema.fields
     }
     roles |= {name: ("skipped", why) for name, why in schema.skipped.items()}
-    roles |= {schema.label: ("label", "")} | ({schema.weight: ("weight", "")} if schema.weight else {})
+    roles |= {name: (role, "") for role, name in _special_columns(schema).items()}
     return [("column", "kind", "notes"), *((name, *roles[name]) for name in schema.columns)]
+
+
+def _special_columns(schema: Schema) -> dict[str, str]:
+    roles = {"label": schema.label, "weight": schema.weight, "impressions": schema.impressions}
+    return {role: name for role, name in roles.items() if name}
 
 
 def _details(field: Field, note: str | None) -> str:
@@ -33,7 +38,7 @@ def schema_config(schema: Schema) -> str:
     def toml(value: object) -> str:
         return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
-    lines = [f"label = {toml(schema.label)}", *([f"weight = {toml(schema.weight)}"] if schema.weight else [])]
+    lines = [f"{role} = {toml(name)}" for role, name in _special_columns(schema).items()]
     lines += [f"context = {toml([field.name for field in schema.fields if field.context])}", "ignore = ["]
     lines += [*(f"    {toml(name)},  # {why}" for name, why in schema.skipped.items()), "]"]
     for field in schema.fields:

@@ -4,24 +4,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import TypeAdapter, ValidationError
 
 from clickrate.discovery.column_kinds import detailed, discover_field, reason_to_skip
 from clickrate.discovery.column_sample import ColumnSample
+from clickrate.discovery.label_column import discover_label
+from clickrate.discovery.passing_ids import is_of_one_moment, recurs_later
+from clickrate.discovery.sampled_rows import SampledRows, joined
 from clickrate.errors import CellError, DataError, OptionError, quoted, suggestion
 from clickrate.field_kinds import FIELD_KINDS, MAX_LIST_LENGTH, Kind
-from clickrate.logs.log import Batch, Log, as_written, find_column
+from clickrate.logs.log import Log, find_column
 from clickrate.options import SchemaOptions, flag
 from clickrate.schema import LATEST_READINGS, Field, Readings, Schema
-from clickrate.values.arrow import as_text, plain
 from clickrate.values.cells import UNREADABLE
-from clickrate.values.labels import find_label
+from clickrate.values.labels import find_clicks
 
 SAMPLE_ROWS = 50_000
-_RECURRENCE_ROWS = 2_000_000
 _IGNORED = "ignored"
 
 
@@ -43,6 +41,9 @@ def discover_schema(
     context = named.all(options.context, "--context") or {field.name for field in known.fields if field.context}
     label = named.one(options.label, "--label") or (known.label if known.label in columns else None)
     weight = named.one(options.weight, "--weight") or (known.weight if known.weight in columns else None)
+    impressions = named.one(options.impressions, "--impressions") or (
+        known.impressions if known.impressions in columns else None
+    )
     ignored = named.all(options.ignore, "--ignore")
     _refuse_two_roles(
         {
@@ -50,12 +51,13 @@ def discover_schema(
             "a field": {*settings, *named.all(options.context, "")},
             "the label": {label},
             "the weight": {weight},
+            "the impressions": {impressions},
         }
     )
     skipped = {
         name: why
         for name, why in known.skipped.items()
-        if name in columns and name not in {*settings, *context, label, weight}
+        if name in columns and name not in {*settings, *context, label, weight, impressions}
     }
     skipped |= dict.fromkeys(ignored, _IGNORED)
     handed_down = {field.name: field for field in known.fields}
@@ -65,12 +67,18 @@ def discover_schema(
         return kind
 
     wanted = {name: "hashed" if name == label else kind_of(name) for name in columns if name not in skipped}
-    batches = _first_batches(log, wanted)
-    sample = {name: _joined(name, (batch.table[name] for batch in batches))[:SAMPLE_ROWS] for name in wanted}
-    label = label or find_label([name for name in wanted if name not in settings and name != weight], sample, log.name)
-    samples = {name: ColumnSample(name, values) for name, values in sample.items() if name not in (label, weight)}
+    first = sample = SampledRows.first(log, wanted, SAMPLE_ROWS)
+    free = [name for name in wanted if name not in settings and name not in (weight, impressions)]
+    label = label or (find_clicks(free, log.name) if impressions else discover_label(free, first))
+    if not impressions:
+        sample = first.of_both_classes(wanted, label)
+    samples = {
+        name: ColumnSample(name, values)
+        for name, values in sample.columns.items()
+        if name not in (label, weight, impressions)
+    }
     undecided = {name for name in samples if kind_of(name) is None}
-    late = _late_values(log, {name: sample[name] for name in undecided if samples[name].constant}, batches)
+    late = _late_values(sample, [name for name in undecided if samples[name].constant])
 
     declares_lists = bool(options.multi or options.history)  # then --separator is theirs alone
     fields, notes = [], {}
@@ -86,16 +94,24 @@ def discover_schema(
                 field = discover_field(profile, own.get("separator", None if declares_lists else options.separator))
             except CellError as error:
                 raise DataError(
-                    f"{log.name if name in late else _place(batches, error.row)}: {name}: {error.problem}"
+                    f"{log.name if name in late else sample.place(error.row)}: {name}: {error.problem}"
                 ) from None
             reason = None if name in context or own else reason_to_skip(profile, field)
-            if reason and not (reason == "row id" and _recurs_later(log, profile, batches)):
+            if sample is not first and field.holds_number and not (reason or name in context or own):
+                in_file_order = ColumnSample(name, first.columns[name])  # an index counts up only within a class
+                reason = "row index" if reason_to_skip(in_file_order, field) == "row index" else None
+            if reason and not (reason == "row id" and recurs_later(profile, sample)):
                 skipped[name] = reason
                 continue
             if field.missing and name not in late:
-                first = profile.first_row(profile.read(replace(field, missing=())) == UNREADABLE)
-                notes[name] = f"first at {_place(batches, first)}"
+                row = profile.first_row(profile.read(replace(field, missing=())) == UNREADABLE)
+                notes[name] = f"first at {sample.place(row)}"
         fields.append(_checked(replace(field, **own, context=name in context, readings=readings)))
+    open_to_doubt = undecided - context - settings.keys() - late.keys() - {field.table for field in fields}
+    for field in [each for each in fields if each.name in open_to_doubt]:
+        if is_of_one_moment(field, [each for each in fields if each.name not in late], samples, sample):
+            skipped[field.name] = "id of one moment"
+            fields.remove(field)
     if not fields:
         raise DataError(f"{log.name} has no column to learn from; skipped: {quoted(skipped, 300)}")
 
@@ -104,7 +120,10 @@ def discover_schema(
     skipped = {name: skipped[name] for name in columns if name in skipped}
     _refuse_unfit_tables(fields)
     return Discovered(
-        Schema(label, tuple(fields), tuple(columns), skipped, weight), samples, notes, samples.keys() - undecided
+        Schema(label, tuple(fields), tuple(columns), skipped, weight, impressions),
+        samples,
+        notes,
+        samples.keys() - undecided,
     )
 
 
@@ -183,59 +202,13 @@ def _checked(field: Field) -> Field:
     return field
 
 
-def _first_batches(log: Log, wanted: dict[str, Any]) -> list[Batch]:
-    batches, rows = [], 0
-    for batch in log.batches(wanted):
-        batches.append(batch)
-        rows += len(batch)
-        if rows > SAMPLE_ROWS:
-            break
-    if not batches:
-        raise DataError(f"{log.name} has no rows")
-    return batches
-
-
-def _joined(name: str, parts: Iterable[pa.Array | pa.ChunkedArray]) -> pa.Array:
-    arrays = [plain(part) for part in parts]
-    nested = [array for array in arrays if pa.types.is_nested(array.type)]
-    try:
-        return _same_type(nested) if nested else pa.concat_arrays([as_text(array) for array in arrays])
-    except pa.ArrowException:
-        raise DataError(
-            f"{name}: a column of {arrays[0].type} is not text or numbers; declare its kind or --ignore it"
-        ) from None
-
-
-def _same_type(arrays: list[pa.Array]) -> pa.Array:
-    return pa.concat_arrays([array for array in arrays if array.type == arrays[0].type])
-
-
-def _place(batches: list[Batch], row: int) -> str:
-    starts = np.cumsum([0, *map(len, batches)])
-    index = int(np.searchsorted(starts, row, "right")) - 1
-    return batches[index].place(row - int(starts[index]))
-
-
-def _recurs_later(log: Log, profile: ColumnSample, sampled: list[Batch]) -> bool:
-    """In a log with a row a user a day, the users of the sample all differ, and come again."""
-    if profile.name.lower() == "id" or sum(map(len, sampled)) <= SAMPLE_ROWS:
-        return False
-    read = again = 0
-    for batch in log.batches(as_written(profile.name)):
-        later = as_text(plain(batch.table[profile.name])).slice(max(SAMPLE_ROWS - read, 0))
-        read, again = read + len(batch), again + pc.is_in(later, profile.spellings).true_count
-        if again > SAMPLE_ROWS / 100 or read > _RECURRENCE_ROWS:
-            break
-    return again > SAMPLE_ROWS / 100
-
-
-def _late_values(log: Log, constants: dict[str, pa.Array], sampled: list[Batch]) -> dict[str, ColumnSample]:
+def _late_values(sample: SampledRows, constants: list[str]) -> dict[str, ColumnSample]:
     """A sorted log may vary a column only after the sample. Look on until each of these does."""
     found: dict[str, ColumnSample] = {}
-    if constants and sum(map(len, sampled)) > SAMPLE_ROWS:
-        for batch in log.batches(dict.fromkeys(constants)):
-            for name in constants.keys() - found.keys():
-                profile = ColumnSample(name, _joined(name, [constants[name][:1], batch.table[name]]))
+    if constants and not sample.is_whole_log:
+        for batch in sample.log.batches(dict.fromkeys(constants)):
+            for name in set(constants) - found.keys():
+                profile = ColumnSample(name, joined(name, [sample.columns[name][:1], batch.table[name]]))
                 if not profile.constant:
                     found[name] = profile
             if len(found) == len(constants):

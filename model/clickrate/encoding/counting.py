@@ -59,7 +59,7 @@ class ValueCounts:
 class Counter:
     """Values are numbered as they appear, so the frequent ones lie together, and are found at the first probe."""
 
-    def __init__(self, slots: Array, earlier: ValueCounts | None = None) -> None:
+    def __init__(self, slots: Array, earlier: ValueCounts | None = None, of_report: bool = False) -> None:
         self.slots = slots
         self._earlier = earlier or ValueCounts(
             np.empty(0, uint64),
@@ -70,20 +70,22 @@ class Counter:
         )
         self._totals, self._size = self._earlier.totals.copy(), len(self._earlier.keys)
         self._keys, self._tables = self._earlier.keys, self._earlier.tables
-        self.counts = np.zeros((self._size, FIFTHS, 2), np.uint32)  # by value: shown, clicked
+        # By value: shown, clicked. A report's impressions may pass 2**32.
+        self.counts = np.zeros((self._size, FIFTHS, 2), np.float64 if of_report else np.uint32)
         self._borrowed = self._earlier.borrowed.astype(np.float64)
         self._numbers = empty_vocabulary(1)  # the payload is the value's number
 
-    def add(self, cells: Cells, rows: Array, labels: Array, fifths: Array) -> None:
-        """Count these rows of the cells, which have these labels and fifths."""
-        self._totals += len(labels), labels.sum()
+    def add(self, cells: Cells, rows: Array, clicks: Array, fifths: Array, shown: Array | None = None) -> None:
+        """Count these rows of the cells, which have these clicks and fifths. Only a report's are `shown` many times."""
+        shown = np.ones(len(rows), np.uint8) if shown is None else shown
+        self._totals += shown.sum(), clicks.sum()
         list_columns, scratch = self.slots[self.slots[:, KIND] == LIST_SLOT, COLUMN], np.empty(2 * _BLOCK_ROWS, uint64)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
             offsets = cells.words[rows[part, None], list_columns]
             self._reserve(len(offsets) * len(self.slots) + int(cells.heap[offsets[offsets != MISSING]].sum()))
             self._size = _count(
-                *cells, rows[part], labels[part], fifths[part], self.slots, scratch,
+                *cells, rows[part], shown[part], clicks[part], fifths[part], self.slots, scratch,
                 self._numbers, self._size, self._keys, self._tables, self.counts, self._borrowed,
             )  # fmt: skip
 
@@ -131,25 +133,27 @@ def _number(key: Word, table: int, numbers: Array, size: int, keys: Array, table
 
 
 @inlined
-def _add(counts: Array, borrowed: Array, owns: bool, value: Word, label: int, fifth: int) -> None:
+def _add(counts: Array, borrowed: Array, owns: bool, value: Word, shown: float, clicks: float, fifth: int) -> None:
     if owns:
-        counts[value, fifth, 0] += 1
-        counts[value, fifth, 1] += label
+        counts[value, fifth, 0] += shown
+        counts[value, fifth, 1] += clicks
     else:
-        borrowed[value] += 1
+        borrowed[value] += shown
 
 
 @kernel
 def _count(
-    words: Array, heap: Array, rows: Array, labels: Array, fifths: Array, slots: Array, scratch: Array,
+    words: Array, heap: Array, rows: Array, shown: Array, clicks: Array, fifths: Array, slots: Array, scratch: Array,
     numbers: Array, size: int, keys: Array, tables: Array, counts: Array, borrowed: Array,
 ) -> int:  # fmt: skip
     """Three passes over a field's block, each of which prefetches what the next will read. Gives the new size."""
     for start in range(0, len(rows), _BLOCK_ROWS):
         block = rows[start : start + _BLOCK_ROWS]
-        block_labels, block_fifths, cells = labels[start:], fifths[start:], scratch[_BLOCK_ROWS:][: len(block)]
+        times, clicked, block_fifths = shown[start:], clicks[start:], fifths[start:]
+        cells = scratch[_BLOCK_ROWS:][: len(block)]
         for slot in range(len(slots)):
             column, table = uint64(slots[slot, COLUMN]), slots[slot, TABLE]
+            owns = table == slot
             for ahead in range(start + _BLOCK_ROWS + slot, min(start + 2 * _BLOCK_ROWS, len(rows)), len(slots)):
                 prefetch_run(words, rows[ahead] * words.shape[1], words.shape[1])
             if slots[slot, KIND] == VECTOR_SLOT:
@@ -161,7 +165,7 @@ def _count(
                         key = slot_key(heap[as_int(cell) + 1 + 2 * member], slot, slots)
                         if key != 0:
                             value, size = _number(key, table, numbers, size, keys, tables)
-                            _add(counts, borrowed, table == slot, value, block_labels[index], block_fifths[index])
+                            _add(counts, borrowed, owns, value, times[index], clicked[index], block_fifths[index])
                 continue
             for index in range(len(block)):
                 cells[index] = words[uint64(block[index]), column]
@@ -174,5 +178,5 @@ def _count(
             for index in range(len(block)):
                 if scratch[index] != 0:
                     value = scratch[index] - uint64(1)
-                    _add(counts, borrowed, table == slot, value, block_labels[index], block_fifths[index])
+                    _add(counts, borrowed, owns, value, times[index], clicked[index], block_fifths[index])
     return size

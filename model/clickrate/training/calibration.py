@@ -14,17 +14,25 @@ _NEWTON_STEPS = 12
 def calibration_of(training: Scored, validation: Scored, base_logit: float, max_drift: float) -> tuple[float, float]:
     """(slope, shift). Averaged weights miss the training rows' click rate by a few percent, so that is mended first."""
     level = shift_to_mean(training.logits, training.weights, sigmoid(np.array([base_logit])).item())
-    slope, shift = calibrate(validation.logits + level, validation.labels, validation.weights, max_drift)
+    slope, shift = calibrate(
+        validation.logits + level, validation.labels, validation.weights, max_drift, validation.report_rows
+    )
     return slope, shift + slope * level
 
 
-def calibrate(logits: Array, labels: Array, weights: Array, max_drift: float = np.inf) -> tuple[float, float]:
+def calibrate(
+    logits: Array, labels: Array, weights: Array, max_drift: float = np.inf, report_rows: Array | None = None
+) -> tuple[float, float]:
     """(slope, shift). The mean logit moves by `max_drift` at most."""
     weights = weights.astype(np.float64)
     scores = sigmoid(logits)
     # The noise of a weighted sum of clicks, in the units in which `weights` count as rows.
     spread = scores * (1 - scores) + 1e-12
-    weights *= (weights @ spread) / (weights**2 @ spread)
+    if report_rows is None:
+        weights *= (weights @ spread) / (weights**2 @ spread)
+    else:  # the impressions of a row share what the model misses about it
+        misses = np.bincount(report_rows, weights * (labels - scores))
+        weights *= (weights @ spread) / max(misses @ misses, weights @ spread)
     slope = _slope(logits.astype(np.float64), labels, weights)
 
     observed = (weights @ labels + 0.5) / (weights.sum() + 1)

@@ -1,6 +1,7 @@
 """From a log to a trained, measured model. The command line and PNNClassifier both come here."""
 
 import hashlib
+import inspect
 import json
 import math
 from collections.abc import Sequence
@@ -16,14 +17,13 @@ from clickrate.atomic import remove
 from clickrate.discovery.describe import schema_rows
 from clickrate.discovery.examples import example_rows
 from clickrate.discovery.late_lists import LateListsError, watch_for_lists
-from clickrate.discovery.leaks import refuse_leaks
+from clickrate.discovery.leaks import LabelledCells, refuse_leaks
 from clickrate.discovery.log_schema import discover_schema
 from clickrate.encoding.lookup import MISSING_TALLY, UNSEEN_TALLY
 from clickrate.errors import DataError, OptionError, quoted
 from clickrate.kernels.compiling import Array
 from clickrate.logs.log import Log
-from clickrate.metrics import Scored
-from clickrate.options import ARCHITECTURE, Options, flag
+from clickrate.options import ARCHITECTURE, Options, flag, refuse_reweighted_report
 from clickrate.schema import LATEST_READINGS, Readings, Schema
 from clickrate.terminal import aligned
 from clickrate.training.calibration import calibration_of, shift_to_mean
@@ -74,6 +74,8 @@ class Run:
                 f"{log.name} has {len(self.schema.slots)} fields, and the limit is {MAX_SLOTS}; --ignore some"
             )
         refuse_oversized(self.schema, options)
+        if self.schema.impressions:
+            _refuse_options_unfit_for_report(self.schema, options)
 
     def train(self, valid: Log | None, machine: Machine, checkpoints: Path | None = None) -> TrainedModel:
         options, parent, logs = self.options, self.parent, [self.log, *filter(None, [valid])]
@@ -91,15 +93,17 @@ class Run:
 
         parsed, schema = self._parse(logs, console), self.schema
         leave_out_copied_files(parsed, parent.manifest if parent else None)
-        twins = Twins.of(parsed)
+        twins = Twins.of(parsed, any(field.holds_time for field in schema.fields))
         if parent:
             leave_out_learned_rows(parsed, twins, parent.manifest, parent.state.learned_rows)
-        split, spread = split_rows(parsed, schema, options, twins), parsed.spread(_LEAK_ROWS)
-        refuse_leaks(schema, parsed.cells.take(spread), parsed.labels[spread], options, self.inherited)
+        split = split_rows(parsed, schema, options, twins)
+        labelled = LabelledCells(parsed.cells, parsed.clicks, parsed.weights if parsed.is_report else None)
+        refuse_leaks(schema, labelled, parsed.spread(_LEAK_ROWS), options, self.inherited)
         sample = draw_sample(parsed, split, schema, options.logged_negatives)
         stages = Stages(parsed, split, schema, options, machine, parent.state if parent else None)
+        impressions = f" of {split.class_weights.sum():,.0f} impressions" * parsed.is_report
         console.say(
-            f"Training on {split.training_rows:,} rows with {stages.fitted.table_rows:,} embeddings; "
+            f"Training on {split.training_rows:,} rows{impressions} with {stages.fitted.table_rows:,} embeddings; "
             f"validating on {len(split.held_out):,} rows ({split.described})."
         )
         checkpoint = Checkpoint(self.checkpoint_path, stages.fitted.digest(), options.checkpoint_seconds, machine)
@@ -109,13 +113,13 @@ class Run:
         logits = stages.held_out_logits(weights, tally)
         training, slope, shift = stages.training_sample(weights), 1.0, 0.0
         if options.calibrate:
-            max_drift = _max_drift(schema, split, tally, bool(valid and stages.labels.any()))
-            slope, shift = calibration_of(
-                training, Scored(logits, stages.labels, stages.row_weights), stages.base_logit, max_drift
-            )
+            max_drift = _max_drift(schema, split, tally, bool(valid and parsed.labels[split.held_out].any()))
+            slope, shift = calibration_of(training, stages.validation(logits), stages.base_logit, max_drift)
         logits, training = (slope * logits + shift).astype(np.float32), training.rescaled(slope, shift)
-        validation = Scored(logits, stages.labels, stages.row_weights)
-        figures = metrics.measure(logits, stages.labels, stages.row_weights)
+        validation = stages.validation(logits)
+        figures = metrics.measure(
+            validation.logits, validation.labels, validation.weights, None, validation.report_rows
+        )
         console.say(f"Validation at epoch {progress.best_epoch:.1f}: {figures}.")
 
         training_hashes = (parsed.hashes[rows] for rows in split.rows_of(TRAIN, parsed))
@@ -127,6 +131,8 @@ class Run:
         chosen = np.sort(
             np.random.default_rng(0).permutation(distinct)[: min(_EVIDENCE_ROWS, _EVIDENCE_CELLS // len(schema.fields))]
         )
+        shown = parsed.scored(split.held_out[chosen], logits[chosen], options.logged_negatives)
+        chosen = chosen if shown.report_rows is None else chosen[shown.report_rows]
         cells = compacted(schema.fields, parsed.cells.take(split.held_out[chosen]))
         unseen = learned_rows.surely_unseen(hashes[chosen])
 
@@ -136,9 +142,9 @@ class Run:
             after = stages.training_sample(weights)
             if options.calibrate:  # the slope still holds, but the level has moved
                 shift = shift_to_mean(slope * after.logits, after.weights, training.mean_ctr)
-            held_out = stages.held_out_logits(weights, counted=True)
+            held_out = stages.validation(stages.held_out_logits(weights, counted=True)).logits
             refit_effects = [(training, slope * after.logits + shift), (validation, slope * held_out + shift)]
-        evidence = Evidence(cells, validation.take(chosen), unseen, stages.base_logit, refit_effects)
+        evidence = Evidence(cells, shown, unseen, stages.base_logit, refit_effects)
 
         shares = tally / np.maximum(tally.sum(1, keepdims=True), 1)
         earlier_files = parent.manifest.training.learned_files if parent else []
@@ -157,7 +163,9 @@ class Run:
             curve=progress.curve,
             calibration=(slope, shift),
             validation=figures,
-            base_log_loss=metrics.log_loss(np.full(len(logits), stages.base_logit), stages.labels, stages.row_weights),
+            base_log_loss=metrics.log_loss(
+                np.full(len(validation.labels), stages.base_logit), validation.labels, validation.weights
+            ),
             unseen_rates=dict(zip(schema.slots, shares[:, UNSEEN_TALLY].tolist(), strict=True)),
             missing_rates=dict(zip(schema.slots, shares[:, MISSING_TALLY].tolist(), strict=True)),
             profile=profile_of(sample, schema, parent.manifest.training.profile if parent else None),
@@ -225,11 +233,23 @@ def _max_drift(schema: Schema, split: Split, tally: Array, validation_is_given: 
     """How far the validation rows may move the level that the training rows set. The latest rows may lack clicks."""
     if validation_is_given:
         return math.inf
+    if split.visits and split.time_column is None:  # a report's held-out rows are no later, but merely others
+        return 0.0
     if split.time_column is not None:
         hour = schema.slots.index(schema.fields[split.time_column].slots[0])
         if tally[hour, UNSEEN_TALLY] > tally[hour].sum() / 2:  # then a gap may be the time of day, and no change at all
             return 0.0
     return _MAX_DRIFT
+
+
+def _refuse_options_unfit_for_report(schema: Schema, options: Options) -> None:
+    shares = {"keep_negatives": options.keep_negatives, "logged_negatives": options.logged_negatives}
+    refuse_reweighted_report(str(schema.impressions), schema.weight, **shares)
+    if callable(options.metric):
+        try:
+            inspect.signature(options.metric).bind(None, None, sample_weight=None)
+        except TypeError:
+            raise OptionError("metric: with impressions, the function must take the counts as sample_weight") from None
 
 
 def _refuse_to_continue(parent: Parent, schema: Schema, options: Options, inputs: Sequence[FileRecord]) -> None:

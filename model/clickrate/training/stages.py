@@ -26,7 +26,7 @@ from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.console import Console
 from clickrate.training.data.batches import BatchMaker, in_batches, shuffled_rows
 from clickrate.training.data.parsed_log import ParsedLog
-from clickrate.training.data.split import HELD_OUT, TRAIN, Split
+from clickrate.training.data.split import HELD_OUT, TRAIN, Split, uniform
 from clickrate.training.hyperparameters import Hyperparameters
 from clickrate.training.loop import Progress, fit, steps
 from clickrate.training.machine import Machine
@@ -35,6 +35,7 @@ from clickrate.training.trained_model import ModelState
 from clickrate.training.weights import Weights, dense_state, logits_of
 
 _FRAME_ROWS, _LEVELLING_ROWS = 100_000, 50_000
+_LARGE_ROW, _LEVELLING_DRAW = 10, -5
 _INITIAL_SPREAD = 0.01
 _PRETRAINING, _TRAINING, _REFITTING = range(3)  # each draws its own random numbers
 
@@ -51,10 +52,8 @@ class Stages:
     ) -> None:
         self.parsed, self.split, self.schema, self.options, self.machine = parsed, split, schema, options, machine
         self.hyperparameters = Hyperparameters.of(
-            options, split.training_rows, len(schema.slots), machine.processes, split.distinct_rows
+            options, split.epoch_rows, len(schema.slots), machine.processes, split.distinct_rows
         )
-        self.labels = parsed.labels[split.held_out]
-        self.row_weights = self._true_weights(split.held_out)
         self.base_logit = math.log(split.class_weights[1] / split.class_weights[0] * options.logged_negatives)
         torch.manual_seed(options.seed)
         self._pnn = PNN(schema, options)
@@ -69,7 +68,7 @@ class Stages:
                 frame_encoder(schema, parsed.cells.take(sample[split.roles[sample] == TRAIN]), options),
                 None,
             )
-        self._counter = Counter(previous.slots, counts)
+        self._counter = Counter(previous.slots, counts, parsed.is_report)
         self.fitted = self._count(TRAIN, previous)
 
     def fit(self, checkpoint: Checkpoint, console: Console) -> Progress:
@@ -89,7 +88,7 @@ class Stages:
         """One pass over the held-out rows, mixed half and half with training rows so that those are not forgotten."""
         self.fitted = self._count(HELD_OUT, self.fitted.encoder)
         weights = weights.for_vocabulary(self.fitted)
-        rows = self.split.held_out[self.split.kept[self.split.held_out]]
+        rows = self.split.visited(self.split.held_out[self.split.kept[self.split.held_out]])
         if not len(rows):
             return weights
         half = max(self.hyperparameters.batch_size // 2, 1)
@@ -104,16 +103,32 @@ class Stages:
 
     def training_sample(self, weights: Weights) -> metrics.Scored:
         """Some training rows, on which the level of the scores is set."""
+        if self.parsed.is_report:
+            return self._report_sample(weights)
         sample = self.parsed.spread(_LEVELLING_ROWS)
         sample = sample[self.split.roles[sample] == TRAIN]
         logits = self._logits(weights, sample, None, counted=True)
-        return metrics.Scored(logits, self.parsed.labels[sample], self._true_weights(sample))
+        return self.parsed.scored(sample, logits, self.options.logged_negatives)
+
+    def _report_sample(self, weights: Weights) -> metrics.Scored:
+        """Drawn by their impressions. A large row is traffic that will come again, so it is scored as it will be."""
+        shown, per_impression = self.parsed.weights, _LEVELLING_ROWS / self.split.class_weights.sum()
+        chunks = self.split.rows_of(TRAIN, self.parsed)
+        sample = np.concatenate(
+            [rows[uniform(rows, _LEVELLING_DRAW) < shown[rows] * per_impression] for rows in chunks]
+        )
+        logits, large = np.empty(len(sample), np.float32), shown[sample] >= _LARGE_ROW
+        for part, counted in ((large, False), (~large, True)):
+            logits[part] = self._logits(weights, sample[part], None, counted)
+        scored, chances = self.parsed.scored(sample, logits, 1), np.minimum(shown[sample] * per_impression, 1)
+        return replace(scored, weights=scored.weights / chances[scored.report_rows])
 
     def held_out_logits(self, weights: Weights, tally: Array | None = None, counted: bool = False) -> Array:
         return self._logits(weights, self.split.held_out, tally, counted)
 
-    def _true_weights(self, rows: Array) -> Array:
-        return self.parsed.impressions(rows, self.options.logged_negatives)
+    def validation(self, logits: Array) -> metrics.Scored:
+        """From the `held_out_logits`."""
+        return self.parsed.scored(self.split.held_out, logits, self.options.logged_negatives)
 
     def _logits(self, weights: Weights, rows: Array, tally: Array | None, counted: bool) -> Array:
         """`counted`: the encoder has counted these rows, so their own fifth must be left out of the click rates."""
@@ -138,7 +153,8 @@ class Stages:
 
     def _count(self, role: int, previous: Encoder) -> FittedVocabulary:
         for rows in self.split.rows_of(role, self.parsed):
-            self._counter.add(self.parsed.cells, rows, self.parsed.labels[rows], self.split.fifths[rows])
+            shown = self.parsed.weights[rows] if self.parsed.is_report else None
+            self._counter.add(self.parsed.cells, rows, self.parsed.clicks[rows], self.split.fifths[rows], shown)
         return fit_vocabulary(previous, self._counter, self.schema, self.options)
 
     def _fresh_weights(self, console: Console) -> Weights:
@@ -165,14 +181,15 @@ class Stages:
         return replace(learned, dense=weights.dense | embedding)
 
     def _validate(self, weights: Weights) -> tuple[float, float]:
-        logits, metric = self.held_out_logits(weights), self.options.metric
-        score = loss = metrics.log_loss(logits, self.labels, self.row_weights)
+        scored, metric = self.validation(self.held_out_logits(weights)), self.options.metric
+        score = loss = metrics.log_loss(scored.logits, scored.labels, scored.weights)
         if callable(metric):
-            score = float(metric(self.labels, sigmoid(logits)))
+            counts = {"sample_weight": scored.weights} if self.parsed.is_report else {}
+            score = float(metric(scored.labels, sigmoid(scored.logits), **counts))
             if math.isnan(score):
                 raise TrainingError("the metric gave NaN on the validation rows")
             score = score if self.options.greater_is_better is False else -score
-        elif metric == "auc" and (auc := metrics.auc(logits, self.labels, self.row_weights)) is not None:
+        elif metric == "auc" and (auc := metrics.auc(scored.logits, scored.labels, scored.weights)) is not None:
             score = -auc
         return loss, score
 

@@ -24,6 +24,7 @@ from clickrate.values.cells import Cells
 from clickrate.versions.manifest import Training
 
 _ENOUGH_ROWS = 30  # for a normal interval
+_ENOUGH_REPORT_ROWS = 10
 _ENOUGH_CLICKS = 10
 _SLIVER = 1 / 4
 _FAULTS_NAMED = 3
@@ -97,10 +98,10 @@ def _log_faults(trained: TrainedModel, live: Scorer, logits: Array) -> Iterator[
 def _refit_damage(evidence: Evidence) -> str | None:
     """The recorded figures are from before the refit, and the published weights from after it."""
     for before, after in evidence.refit_effects:
-        difference = log_loss_difference(after, before.logits, before.labels, before.weights)
+        difference = log_loss_difference(after, before.logits, before.labels, before.weights, before.report_rows)
         loss = log_loss(before.logits, before.labels, before.weights)
-        if len(after) >= _ENOUGH_ROWS and difference.low > max(before.gain_over(evidence.base_logit) / 3, 0.02 * loss):
-            return f"the refit damaged it: on {len(after):,} rows, its log loss moved by {difference}"
+        if before.rows >= _ENOUGH_ROWS and difference.low > max(before.gain_over(evidence.base_logit) / 3, 0.02 * loss):
+            return f"the refit damaged it: on {before.rows:,} rows, its log loss moved by {difference}"
     return None
 
 
@@ -111,26 +112,27 @@ def _compare(trained: TrainedModel, live: Scorer, fits_its_log: bool) -> Verdict
     recent_rows = np.median([each.rows for each in lineage(live.manifest)] or [live.manifest.training.rows])
     rows, usual_rows = trained.sample.log_rows, max(recent_rows, ValueCounts.load(live.folder).totals[0] / 3)
     if not record.continues and rows < _SLIVER * usual_rows:
-        return Verdict(False, f"it learned from only {rows:,.0f} rows, where {usual_rows:,.0f} are usual")
+        unit = "impressions" if trained.schema.impressions else "rows"
+        return Verdict(False, f"it learned from only {rows:,.0f} {unit}, where {usual_rows:,.0f} are usual")
 
     learned_rows, hashes = LearnedRows.load(live.folder), row_hashes(trained.schema, evidence.cells)
     theirs = learned_rows.logits_before_learning(hashes)
     new_to_live = learned_rows.surely_unseen(hashes) & np.isnan(theirs)
     theirs[new_to_live] = _logits(live, trained, evidence.cells.take(new_to_live))
     fair = evidence.unseen & ~np.isnan(theirs)
-    if fair.sum() < _ENOUGH_ROWS:
-        return Verdict(
-            False, f"it cannot be compared with {live.version}, as only {fair.sum()} validation rows are new to both"
-        )
     scored, theirs = evidence.scored.take(fair), theirs[fair]
+    if not _is_enough(scored):
+        return Verdict(
+            False, f"it cannot be compared with {live.version}, as only {scored.rows} validation rows are new to both"
+        )
     ours, labels, weights = scored.logits, scored.labels, scored.weights
-    difference = log_loss_difference(ours, theirs, labels, weights)
+    difference = log_loss_difference(ours, theirs, labels, weights, scored.report_rows)
     if difference.low > 0 and trained.options.calibrate and record.held_out != FROM_VALID and 0 < labels.mean() < 1:
         # Its level was set on the training rows. The latest rows may have another, which only the refit then learned.
         rate = np.average(labels, weights=weights)
         levelled = [logits + shift_to_mean(logits, weights, rate) for logits in (ours, theirs)]
-        difference = log_loss_difference(levelled[0], levelled[1], labels, weights)
-    compared = f"on {fair.sum():,} rows that neither learned from, its log loss less {live.version}'s is {difference}"
+        difference = log_loss_difference(levelled[0], levelled[1], labels, weights, scored.report_rows)
+    compared = f"on {scored.rows:,} rows that neither learned from, its log loss less {live.version}'s is {difference}"
     if difference.low > 0:
         return Verdict(False, f"it is worse: {compared}")
 
@@ -144,6 +146,13 @@ def _compare(trained: TrainedModel, live: Scorer, fits_its_log: bool) -> Verdict
     if record.base_log_loss - record.validation.log_loss <= needed and not unlucky:
         return Verdict(False, f"it {no_better_than_base_rate(trained)}; {compared}")
     return Verdict(True, compared)
+
+
+def _is_enough(scored: Scored) -> bool:
+    """A report may have few rows, however much traffic it sums."""
+    if scored.report_rows is None:
+        return scored.rows >= _ENOUGH_ROWS
+    return bool(scored.rows >= _ENOUGH_REPORT_ROWS and scored.weights.sum() >= _ENOUGH_ROWS)
 
 
 def _too_good(record: Training, theirs: Scored, live: Scorer) -> str | None:

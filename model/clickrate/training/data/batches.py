@@ -24,7 +24,7 @@ _MASKED_SHARE = 0.01
 
 class Batch(NamedTuple):
     encoded: Encoded
-    labels: Array  # float32
+    labels: Array  # float32. Of a report, click rates: their loss is the mean of that of the impressions
     weights: Array
 
 
@@ -37,7 +37,7 @@ def shuffled_rows(split: Split, seed: int) -> Iterator[Array]:
         for window in np.array_split(blocks, -(-len(blocks) // _WINDOW_BLOCKS)):
             rows = (np.sort(window)[:, None] * _BLOCK_ROWS + np.arange(_BLOCK_ROWS)).ravel()
             rows = rows[rows < total]
-            yield rng.permutation(rows[(split.roles[rows] == TRAIN) & split.kept[rows]])
+            yield rng.permutation(split.visited(rows[(split.roles[rows] == TRAIN) & split.kept[rows]]))
 
 
 def in_batches(runs: Iterable[Array], size: int) -> Iterator[Array]:
@@ -64,8 +64,10 @@ class BatchMaker:
     def __call__(self, rows: Array, rng: np.random.Generator) -> Batch:
         cells = self.parsed.cells.take(rows)
         self._mask(cells.words, rng)
-        weights = self.parsed.weights[rows] / np.float32(self.split.mean_weight)
-        return Batch(self.encode(cells, rows), self.parsed.labels[rows].astype(np.float32), weights)
+        labels, weights = self.parsed.clicks[rows], self.parsed.weights[rows]
+        if self.split.visits:
+            labels, weights = labels / weights, (weights / self.split.visits(rows)).astype(np.float32)
+        return Batch(self.encode(cells, rows), labels.astype(np.float32), weights / np.float32(self.split.mean_weight))
 
     def _mask(self, words: Array, rng: np.random.Generator) -> None:
         """Teach every field's missing and unseen rows, also where the log has no such value."""

@@ -32,7 +32,8 @@ class Twins:
     common: Array  # the sorted hashes that are split all the same
 
     @classmethod
-    def of(cls, parsed: ParsedLog) -> "Twins":
+    def of(cls, parsed: ParsedLog, timed: bool = False) -> "Twins":
+        """`timed`: some field is a timestamp."""
         limit = hash_limit(len(parsed.labels))
         sampled = np.concatenate(
             [
@@ -40,6 +41,8 @@ class Twins:
                 for chunk in parsed.chunks()
             ]
         )
+        if parsed.is_report:
+            return cls._of_report(parsed, sampled, timed)
         _, group, sizes = np.unique(parsed.hashes[sampled], return_inverse=True, return_counts=True)
         clicks, twinned = np.bincount(group, parsed.labels[sampled], len(sizes)), sizes > 1
         agree, differ = twinned & (clicks == sizes), (clicks > 0) & (clicks < sizes)
@@ -63,6 +66,23 @@ class Twins:
             max(float(np.median(sizes)), 1),
             distinct[counts > _MOST_COPIES * np.median(counts)],
         )
+
+    @classmethod
+    def _of_report(cls, report: ParsedLog, sampled: Array, timed: bool) -> "Twins":
+        """Copies agree in both counts. Without a time, the next report has the same rows again, with new clicks."""
+        hashes, shown, clicks = report.hashes[sampled], report.weights[sampled], report.clicks[sampled]
+        _, first, group, sizes = np.unique(
+            hashes + shown.astype(np.uint64), return_index=True, return_inverse=True, return_counts=True
+        )
+        telling = (sizes > 1) & (np.bincount(group, clicks, len(sizes)) > 0)
+        differ = np.bincount(group, clicks != clicks[first][group], len(sizes)) > 0
+        copied = (telling & ~differ).sum() >= max(3 * differ.sum(), _ENOUGH_PAIRS)
+        rows = first if copied else slice(None)
+        times_seen = np.ones(len(hashes))[rows] if timed else shown[rows]
+        kinds = np.bincount(np.unique(hashes[rows], return_inverse=True)[1], times_seen)
+        share = float(1 - (kinds == 1).sum() / max(kinds.sum(), 1))
+        times = float(np.median(sizes)) if copied else 1.0
+        return cls(share, share > 0.5, bool(copied), times, np.empty(0, np.uint64))
 
     def identities(self, rows: Array, parsed: ParsedLog) -> Array:
         """What the draws of a split go by."""

@@ -11,15 +11,18 @@ import numpy as np
 from clickrate.errors import DataError
 from clickrate.kernels.compiling import Array
 from clickrate.logs.log import Log, as_written, find_column, wanted_fields
+from clickrate.metrics import Scored
 from clickrate.schema import Schema
 from clickrate.training.data.learned_rows import row_hashes
 from clickrate.training.data.scratch import ScratchArray
 from clickrate.values.arrow import read_training_table
 from clickrate.values.cells import MASKED, MISSING, Cells, Rules
 from clickrate.values.labels import LabelReader, read_weights
+from clickrate.values.reports import Outcomes, read_report
 
 CHUNK_ROWS = 65_536
 LIST_WORDS = 3  # of a list of one member
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # spreads a count over a whole word
 
 
 @dataclass
@@ -30,9 +33,10 @@ class Part:
     rows: slice
     hash_sum: int = 0
 
-    def add(self, hashes: Array, labels: Array) -> None:
+    def add(self, hashes: Array, outcomes: Array) -> None:
+        """`outcomes` are the labels, or a hash of a report's counts."""
         self.rows = slice(self.rows.start, self.rows.stop + len(hashes))
-        self.hash_sum += int((hashes * (1 + 2 * labels)).sum())
+        self.hash_sum += int((hashes * (1 + 2 * outcomes)).sum())
 
     @property
     def digest(self) -> str:
@@ -45,11 +49,33 @@ class ParsedLog:
     """The heap starts with a list for each column that holds one masked member, at 1 + LIST_WORDS * column."""
 
     cells: Cells
-    labels: Array  # uint8
-    weights: Array  # float32; 0 leaves a row out
+    labels: Array  # uint8. Of a report: whether the row has any click
+    weights: Array  # float32, or a report's impressions as float64; 0 leaves a row out
     hashes: Array  # of each row's fields
     ends: list[int]  # where each log's rows end
     parts: list[Part]
+    report_clicks: Array | None = None  # float64
+
+    @property
+    def is_report(self) -> bool:
+        return self.report_clicks is not None
+
+    @property
+    def clicks(self) -> Array:
+        return self.labels if self.report_clicks is None else self.report_clicks
+
+    def class_weights(self, rows: Array) -> Array:
+        """(2,) the summed weights of their unclicked and their clicked impressions."""
+        if self.is_report:
+            return np.array([(self.weights[rows] - self.clicks[rows]).sum(), self.clicks[rows].sum()])
+        return np.bincount(self.labels[rows], self.weights[rows], 2)
+
+    def scored(self, rows: Array, logits: Array, logged_negatives: float) -> Scored:
+        """Of a report, their outcomes. Its `report_rows` are places in `rows`."""
+        if self.is_report:
+            places, labels, counts = Outcomes.of(self.clicks[rows], self.weights[rows])
+            return Scored(logits[places], labels, counts, places)
+        return Scored(logits, self.labels[rows], self.impressions(rows, logged_negatives))
 
     def chunks(self, stop: int | None = None) -> Iterator[slice]:
         stop = stop or len(self.labels)
@@ -81,27 +107,41 @@ def parse_logs(
     list_columns = [column for column, field in enumerate(schema.fields) if field.holds_list]
     parts: list[Part] = []
     with ExitStack() as opened:
-        words, heap, labels, weights, hashes = (
-            opened.enter_context(closing(ScratchArray(folder, *layout)))
-            for layout in ((np.uint64, len(schema.fields)), (np.uint64,), (np.uint8,), (np.float32,), (np.uint64,))
-        )
+
+        def scratch(dtype: Any, *row_shape: int) -> ScratchArray:
+            return opened.enter_context(closing(ScratchArray(folder, dtype, *row_shape)))
+
+        words, heap, hashes = scratch(np.uint64, len(schema.fields)), scratch(np.uint64), scratch(np.uint64)
+        labels, weights = scratch(np.uint8), scratch(np.float64 if schema.impressions else np.float32)
+        report_clicks = scratch(np.float64) if schema.impressions else None
         heap.append(np.array([0, *[1, MASKED, np.float64(1).view(np.uint64)] * len(schema.fields)], np.uint64))
         for log in logs:
             wanted = wanted_fields(schema) | as_written(schema.label)
             if weighted := schema.weight and find_column(schema.weight, log.columns) and schema.weight:
                 wanted[weighted] = "numeric"
-            for batch in log.batches_for(schema, wanted, [schema.label, schema.weight]):
+            # Without that column it is a log, which may validate a model of a report.
+            if counted := schema.impressions and find_column(schema.impressions, log.columns) and schema.impressions:
+                wanted[counted] = wanted[schema.label] = "numeric"
+            for batch in log.batches_for(schema, wanted, [schema.label, schema.weight, schema.impressions]):
                 watch(batch.table)
                 with batch.located():
-                    labels.append(clicked := read_labels(batch.table))
-                    weights.append(read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32))
+                    if counted:
+                        clicks, shown = read_report(schema.label, counted, batch.table)
+                        outcomes = clicks.astype(np.uint64) + (shown.astype(np.uint64) - np.uint64(1)) * _ODD
+                    else:
+                        clicks = outcomes = read_labels(batch.table)
+                        shown = read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32)
                     cells = read_training_table(rules, batch.table)
+                labels.append(clicks > 0)
+                weights.append(shown)
+                if report_clicks:
+                    report_clicks.append(clicks)
                 hashes.append(own_hashes := row_hashes(schema, cells))
                 start = 0
                 for span in batch.spans:
                     if not span.first_row:
                         parts.append(Part(span.source.name, slice(words.length + start, words.length + start)))
-                    parts[-1].add(own_hashes[start : start + span.rows], clicked[start : start + span.rows])
+                    parts[-1].add(own_hashes[start : start + span.rows], outcomes[start : start + span.rows])
                     start += span.rows
                 for column in list_columns:
                     offsets = cells.words[:, column]
@@ -113,4 +153,5 @@ def parse_logs(
                 raise DataError(f"{log.name} has no rows")
             ends.append(words.length)
         cells = Cells(words.mapped(), heap.mapped())
-        return ParsedLog(cells, labels.mapped(), weights.mapped(), hashes.mapped(), ends, parts)
+        counts = report_clicks.mapped() if report_clicks else None
+        return ParsedLog(cells, labels.mapped(), weights.mapped(), hashes.mapped(), ends, parts, counts)

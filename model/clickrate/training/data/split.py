@@ -16,6 +16,7 @@ from clickrate.training.data.copies import Twins
 from clickrate.training.data.learned_rows import contains
 from clickrate.training.data.parsed_log import ParsedLog
 from clickrate.training.data.scratch import ScratchArray
+from clickrate.training.data.visits import Visits
 
 TRAIN, HELD_OUT, LEFT_OUT = range(3)
 MAX_HELD_OUT = 1_000_000
@@ -32,11 +33,17 @@ class Split:
     kept: Array  # False for a negative that down-sampling dropped; it is still counted and validated on
     held_out: Array  # row numbers
     training_rows: int  # kept ones
-    distinct_rows: float  # of those, with copies counted once
+    epoch_rows: int  # the same, but that a report's large rows come several times
+    distinct_rows: float  # of those, with copies counted once. Of a report, its impressions
     class_weights: Array  # (2,) the summed weights of unclicked and clicked training rows, kept or not
     mean_weight: float
     described: str
     time_column: int | None  # the field that says when a row happened
+    visits: Visits | None  # of a report
+
+    def visited(self, rows: Array) -> Array:
+        """Each as often as an epoch learns from it."""
+        return rows.repeat(self.visits(rows)) if self.visits else rows
 
     def rows_of(self, role: int, parsed: ParsedLog) -> Iterator[Array]:
         return (chunk.start + np.flatnonzero(self.roles[chunk] == role) for chunk in parsed.chunks())
@@ -111,12 +118,13 @@ def split_rows(parsed: ParsedLog, schema: Schema, options: Options, twins: Twins
     if parsed.ends[0] < MIN_ROWS:
         raise DataError(f"training needs at least {MIN_ROWS} rows, and the log has {parsed.ends[0]}")
     if not parsed.weights[: parsed.ends[0]].any():
-        raise DataError("no training row has a weight above 0")
+        raise DataError("every training row has a weight of zero, or no impressions")
     time_column = event_time_column(parsed, schema)
     holdout = _Holdout(parsed, twins, time_column, options) if len(parsed.ends) == 1 else None
-    if twins.copied and not holdout:
+    if twins.copied and not twins.repetitive and not holdout:
         _leave_out_rows_that_training_has(parsed)
-    held_out, training_rows, kept_weight, class_weights, all_clicks = [], 0, 0.0, np.zeros(2), 0
+    held_out, training_rows, kept_weight, class_weights = [], 0, 0.0, np.zeros(2)
+    visits, epoch_rows = Visits.of(parsed) if parsed.is_report else None, 0
     with closing(ScratchArray(options.scratch, np.uint8, 3)) as marks:
         for chunk in parsed.chunks():
             rows, labels, weights = np.arange(chunk.start, chunk.stop), parsed.labels[chunk], parsed.weights[chunk]
@@ -128,28 +136,31 @@ def split_rows(parsed: ParsedLog, schema: Schema, options: Options, twins: Twins
             training = roles == TRAIN
             held_out.append(rows[roles == HELD_OUT])
             training_rows += int((training & kept).sum())
+            epoch_rows += int(visits(rows[training]).sum() if visits else (training & kept).sum())
             kept_weight += float(weights[training & kept].sum(dtype=np.float64))
-            class_weights += np.bincount(labels[training], weights[training], 2)
-            all_clicks += int(labels[rows < parsed.ends[0]].sum())
+            class_weights += parsed.class_weights(rows[training])
         all_roles, fifths, all_kept = marks.mapped().T
 
     if not class_weights.all():
         lacking = "clicked" if class_weights[0] else "unclicked"
-        where = "the log has" if all_clicks in (0, parsed.ends[0]) else "the rows left for training have"
+        whole = not parsed.class_weights(np.arange(parsed.ends[0])).all()
+        where = "the log has" if whole else "the rows left for training have"
         raise DataError(f"{schema.label}: {where} a single class, with no {lacking} row; a model needs both")
     if not any(map(len, held_out)):
         raise DataError("no validation row is left: each has a weight of 0, or is among the training rows too")
     described = "a random share" if time_column is None else f"the latest by {schema.fields[time_column].name}"
-    mean_weight = kept_weight / training_rows
+    mean_weight = kept_weight / epoch_rows
     return Split(
         all_roles,
         fifths,
         all_kept.view(bool),
         np.concatenate(held_out),
         training_rows,
-        training_rows / twins.times,
+        epoch_rows,
+        (kept_weight if visits else training_rows) / twins.times,
         class_weights,
         mean_weight,
         described if holdout else FROM_VALID,
         time_column,
+        visits,
     )
