@@ -27,7 +27,7 @@ NOT_PROMOTED = 3
 Given = dict[str, Any]
 Data = Annotated[
     list[str],
-    typer.Argument(metavar="DATA", help="Files, folders or globs: CSV, TSV, Parquet, JSON Lines or libffm."),
+    typer.Argument(metavar="DATA", help="Files, folders or globs: CSV, Parquet, JSON Lines and others."),
 ]
 Models = Annotated[Path, typer.Argument(metavar="MODELS", help="A folder of versions, or one version's folder.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Options in TOML. Flags override it.")]

@@ -18,7 +18,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_]|user|item|ad)id)$|[a-z]I[dD]$")
 _INDEX_NAME = re.compile(r"(?i)unnamed: \d+|index|__index_level_\d+__|row_?(id|num|number)")
 _TIME_NAME = re.compile(r"(?i)time|date|day|hour|epoch|stamp|when|created|(^|[\W_])(ts|dt|at)$")
 _CODE_NAME = re.compile(
-    r"(?i)(^|[\W_])(os|osv|ver|firmware|zip|plz|pincode)$|(?<!con)version$|(zip|post|postal)[\W_]?code|postal$"
+    r"(?i)(^|[\W_])(osv|ver|firmware|zip|plz|pincode)$|(?<!con)version$|(zip|post|postal)[\W_]?code|postal$"
 )
 _TYPE_IN_NAME: dict[str, Kind] = {"token": "categorical", "token_seq": "multi", "float_seq": "vector"}  # RecBole's
 # Each of these is a pattern, and characters of which a match needs one.
@@ -137,6 +137,8 @@ def _stray_words(sample: ColumnSample, cells: Array) -> tuple[str, ...]:
 def _is_version_or_postal_code(sample: ColumnSample) -> bool:
     """A price is written with a fixed number of decimals, or with no trailing zero. A version has 10.9 beside 10.10."""
     if _CODE_NAME.search(sample.name) or sample.matching(r"^(\d+\.\d+\.\d{1,2}|\d{5}-\d{4})$", ".-").any():
+        return True
+    if sample.name.lower().split("_")[-1] == "os" and not sample.whole:  # whole numbers there are codes
         return True
     return sample.distinct < 100 and all(
         sample.matching(pattern, ".").any() for pattern in (r"^\d{1,3}\.[1-9]0$", r"^\d{1,3}\.[1-9]$")
