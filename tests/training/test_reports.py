@@ -46,9 +46,9 @@ def live(tmp_path_factory):
     return train(folder / "models", saved(folder / "1.csv", REPORT), impressions="shown", **LEARNS).folder
 
 
-def retrained(frame, live, continuing=False):
+def retrained(frame, live, continuing=False, **given):
     """(verdict, model), with the schema inherited and nothing exported."""
-    options, parent = training_options(LEARNS), Parent.load(live)
+    options, parent = training_options(LEARNS | given), Parent.load(live)
     with training_machine(options) as machine:
         run = Run(Log.of(frame, options), options, parent.manifest.fields, parent if continuing else None)
         trained = run.train(None, machine)
@@ -204,3 +204,18 @@ def test_inspect_shows_the_impressions_and_writes_them_into_the_config(cli, tmp_
 
     assert ["shown", "impressions"] in [line.split() for line in first.out.splitlines()]
     assert cli("inspect", file, "--config", config).out == first.out
+
+
+def test_a_version_is_not_worse_for_having_held_out_rows_that_the_live_one_knows(tmp_path):
+    frame, truth = report(0, ads=40, size=1e4)
+    truth = np.clip(truth * np.random.default_rng(0).lognormal(0, 0.3, len(truth)), 0, 0.9)  # each row has its quirk
+    first, second = (
+        frame.assign(clicks=np.random.default_rng(day).binomial(frame["shown"], truth)).sample(frac=1, random_state=day)
+        for day in range(2)
+    )
+    live = train(tmp_path / "models", saved(tmp_path / "1.csv", first), impressions="shown", **LEARNS).folder
+
+    good, stunted = retrained(second, live)[0], retrained(second, live, learning_rate=1e-6)[0]
+
+    assert good.passed, good
+    assert not stunted.passed and "it is worse" in stunted.reason
