@@ -16,7 +16,7 @@ Backend = Literal["onnx", "torchscript"]
 Precision = Literal["fp32", "int8"]
 Names = tuple[str, ...]
 Checked = TypeVar("Checked")
-SPELLING = ("decimal", "date_order")
+SPELLING = ("decimal", "date_order", "usual_spelling")
 # Options that give a model its shape, and so cannot change when training continues from it.
 ARCHITECTURE = (
     "product", "rank", "kernel", "embedding_dim", "hidden_units", "activation", "batch_norm", "residual",
@@ -43,6 +43,8 @@ class Dialect:
     decimal: Literal[".", ","] | None = option(None, "The decimal mark, where numbers such as 1,234 leave it open.")
     quoting: bool = option(True, 'Whether " quotes a cell. Turn it off for a file in which it is ordinary text.')
     date_order: Literal["dmy", "mdy"] | None = option(None, "How to read dates such as 01/02/2024.")
+    # The decimal mark and date order that earlier logs showed. They settle only what a file leaves open.
+    usual_spelling: Mapping[str, str] | None = option(None, "")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -96,6 +96,22 @@ def test_a_constant_that_comes_to_life_is_a_change_and_scoring_remembers_the_dec
     assert train(tmp_path / "models", log("both.csv", ["US", "DE"])).reason == "the fields changed: country is new"
 
 
+def test_the_spelling_that_a_log_showed_settles_only_what_later_files_leave_open(cli, tmp_path):
+    def scores(*lines):
+        (tmp_path / "next.csv").write_text("\n".join(["price;day", *lines, ""]))
+        assert cli("score", models, tmp_path / "next.csv", "--out", tmp_path / "out.csv").code == 0
+        return np.loadtxt(tmp_path / "out.csv", skiprows=1, ndmin=1)
+
+    lines = (f"{row % 2};{1 + row % 49},{row % 7};{1 + row % 27:02}/01/2024 10:00\n" for row in range(600))
+    (tmp_path / "log.csv").write_text("click;price;day\n" + "".join(lines))
+    train(models := tmp_path / "models", tmp_path / "log.csv")
+    expected = Scorer(models).predict([{"price": 1.25, "day": "2024-02-03T10:00"}])
+
+    assert agree(scores("1,250;03/02/2024 10:00"), expected)
+    assert agree(scores("1.250;02/03/2024 10:00", "2.5;02/28/2024 10:00")[:1], expected)
+    assert not agree(Scorer(models).predict([{"price": 1250, "day": "2024-03-02T10:00"}]), expected)
+
+
 def test_a_first_version_that_does_not_beat_the_base_rate_goes_live_with_a_warning(tmp_path, caplog):
     table = mixed_log(2000)
     mislabelled = mixed_log(2000, seed=1).set_column(1, "click", table["click"])

@@ -44,7 +44,6 @@ class Settled:
         self.date_order: set[str] = set()
 
     def unanimous(self) -> dict[str, str]:
-        """As options."""
         return {name: min(found) for name, found in vars(self).items() if len(found) == 1}
 
 
@@ -54,6 +53,7 @@ class LocalSpellings:
     def __init__(self, dialect: Dialect, source: Source, readings: Readings, settled: Settled) -> None:
         self._settled = settled
         self._decimal, self._date_order = dialect.decimal, dialect.date_order
+        self._usual = dialect.usual_spelling or {}
         self._commas_likely, self._readings = source.decimal_commas_likely, readings
         self._unifies_line_ends = source.delimited and readings == 1
         self._marks: dict[str, str] = {}
@@ -80,7 +80,7 @@ class LocalSpellings:
         grouped = {name for name, text in texts.items() if holds_any(text, b", '\xa0\xaf")}
         if not self._decimal:
             grouped |= {name for name, text in texts.items() if self._may_hold_thousands_points(name, text, wanted)}
-        if not grouped and "," not in (self._decimal, *self._marks.values()):
+        if not grouped and "," not in (self._decimal or self._usual.get("decimal"), *self._marks.values()):
             return {}
         fits = {}
         for name, text in texts.items():
@@ -93,8 +93,8 @@ class LocalSpellings:
             fits[name] = text, {".": point, ",": comma}
             if name not in self._marks and (point != comma).any():
                 self._marks[name] = "." if (point & ~comma).sum() > (comma & ~point).sum() else ","
-        found = set(self._marks.values())
-        self._settled.decimal |= found
+        self._settled.decimal |= set(self._marks.values())
+        found: set[str | None] = {*self._marks.values()} or {self._usual.get("decimal")}
         usual = self._decimal or (found.pop() if len(found) == 1 else None)
         respelled = {}
         for name, (text, fit) in fits.items():
@@ -133,6 +133,8 @@ class LocalSpellings:
         open_order = [(int(match[1]), int(match[3]), index) for index, match in found.items() if match and match[1]]
         if open_order and self._date_order is None:
             day_first, month_first = (any(parts[at] > 12 for parts in open_order) for at in (0, 1))
+            if not (day_first or month_first):
+                day_first, month_first = (self._usual.get("date_order") == order for order in ("dmy", "mdy"))
             if day_first == month_first and (unclear := [index for one, two, index in open_order if one != two]):
                 problem = "may have its day or its month first; pass --date-order dmy or --date-order mdy"
                 row = pc.index(distinct.indices, unclear[0]).as_py()

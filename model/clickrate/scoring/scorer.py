@@ -31,7 +31,7 @@ class Model:
     """Everything between raw values and a score, wherever its parts came from."""
 
     threads = 1
-    dialect: Mapping[str, Any] = {}  # what training was told about ambiguous numbers and dates
+    dialect: Mapping[str, Any] = {}  # what training knew about ambiguous numbers and dates
 
     def __init__(self, schema: Schema, encoder: Encoder, network: Network, reader: RequestReader | None = None) -> None:
         self.schema, self.encoder, self.network = schema, encoder, network
@@ -88,7 +88,7 @@ class Scorer(Model):
         self.manifest = read_manifest(self.folder)
         self.manifest.verify_files(self.folder)
         self.version, schema = self.manifest.version, self.manifest.fields
-        self.dialect = {name: self.manifest.training.options[name] for name in SPELLING}
+        self.dialect = {name: self.manifest.training.options.get(name) for name in SPELLING}
         try:
             checksums = {file.name: file.sha256 for file in self.manifest.files}
             vocabulary, table = (load_array(self.folder / name, checksums[name]) for name in (VOCABULARY, EMBEDDINGS))

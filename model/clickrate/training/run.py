@@ -92,6 +92,7 @@ class Run:
             )
 
         parsed, schema = self._parse(logs, console), self.schema
+        options = replace(options, usual_spelling={**(options.usual_spelling or {}), **self.log.settled.unanimous()})
         leave_out_copied_files(parsed, parent.manifest if parent else None)
         twins = Twins.of(parsed, any(field.holds_time for field in schema.fields))
         if parent:
