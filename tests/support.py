@@ -47,6 +47,18 @@ def mixed_log(rows, seed=0):
     return table.add_column(0, "id", pa.array([f"r{seed}-{row}" for row in range(rows)]))
 
 
+def log_of_every_kind(rows, seed):
+    log, rng = mixed_log(rows, seed), np.random.default_rng(seed)
+    clicks, ads = log["click"].to_numpy(), log["ad_id"].to_numpy()
+    columns = {
+        "style": (rng.normal(size=(rows, 9)) + 0.3 * clicks[:, None]).round(3).tolist(),
+        "title": [" ".join(words) for words in rng.choice(["Red", "shoes,", "SALE", "new", "bag"], (rows, 3))],
+        "recent": rng.choice(ads, (rows, 2)).tolist(),
+        "os": np.where(rng.random(rows) < 0.3 + 0.3 * clicks, "10.1", "10.10"),
+    }
+    return pa.table({**log.to_pydict(), **columns})
+
+
 def write(path, table):
     (pyarrow.parquet.write_table if path.suffix == ".parquet" else pyarrow.csv.write_csv)(table, path)
     return path

@@ -209,8 +209,8 @@ def test_a_later_format_asks_for_an_upgrade(own_models):
 
 
 @pytest.mark.parametrize("name", [*(f"format-{number}" for number in range(1, FORMAT + 1)), "format-1-byte-inputs"])
-def test_every_released_format_still_scores_and_can_be_continued(name, tmp_path, new_rows):
-    from support import train
+def test_every_released_format_still_scores_and_can_be_continued(name, tmp_path):
+    from support import log_of_every_kind, train, write
 
     fixture = ROOT / "tests/fixtures" / name
     expected = json.loads((fixture / "expected.json").read_text())
@@ -220,6 +220,7 @@ def test_every_released_format_still_scores_and_can_be_continued(name, tmp_path,
         assert agree(Scorer(models, backend).predict(expected["impressions"]), expected["ctr"])
     assert Scorer(models, precision="int8").predict(expected["impressions"]) == pytest.approx(expected["ctr"], rel=0.1)
     old = Scorer(models)
+    new_rows = write(tmp_path / "new.parquet", log_of_every_kind(3000, 2).select(["click", *old.schema.names]))
 
     continued = train(models, new_rows, continue_from=models, int8=False, embedding_dim=2, hidden_units=(8, 4))
 
