@@ -7,9 +7,11 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -160,6 +162,27 @@ def calls(criteo):
         time_in_turn("ms a call, by rows", ways, SIZES)
 
 
+def vectors(_):
+    """The same 64 numbers beside the demo's fields, as one vector and as 64 columns."""
+    ads = ad_log(50_000)[0]
+    numbers = np.random.default_rng(0).normal(size=(len(ads), 64)) + 0.1 * ads["click"].to_numpy()[:, None]
+    numbers = numbers.round(5)
+    logs = {
+        "vector": ads.append_column("v", pa.array(numbers.tolist())),
+        "columns": pa.table({**ads.to_pydict(), **{f"v{index}": each for index, each in enumerate(numbers.T)}}),
+    }
+    table("64 numbers", "seconds to fit three epochs")
+    with ExitStack() as servers, tempfile.TemporaryDirectory() as folder:
+        ways = {}
+        for name, log in logs.items():
+            estimator, rows = PNNClassifier(epochs=3, early_stopping=False, threads=1), log.drop_columns("click")
+            row(name, f"{seconds(partial(estimator.fit, log), rounds=3):.2f}")
+            estimator.save(Path(folder, name))
+            ways[f"`/predict`, {name}"] = over_http(servers, Path(folder, name), rows)
+            ways[f"`Scorer`, Arrow, {name}"] = Way(Scorer(Path(folder, name)).predict, rows, lambda part: part)
+        time_in_turn("ms a call, by rows", dict(sorted(ways.items())), SIZES[:-1])
+
+
 def layers(_):
     products = "none", "outer", "inner+outer", "factorized", "kernel", "pin"
     models, rows = {name: criteo_shaped(name, "--product", name, rows=10_000) for name in products}, unseen_rows()
@@ -251,7 +274,7 @@ def start_up(_):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (calls, layers, files, start_up)}
+    parts = {part.__name__: part for part in (calls, vectors, layers, files, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all if left out")
     parser.add_argument("--criteo", type=Path, help="a folder with train.csv.gz and test.csv.gz, to time real rows too")
