@@ -9,10 +9,10 @@ import pytest
 import tritonclient.http as triton
 
 from clickrate import PNNClassifier, Scorer
-from clickrate.errors import RequestError
+from clickrate.errors import ClickrateError, RequestError
 from clickrate.metrics import auc
 from days import LEARNS, saved
-from support import SMALL, Server, agree, kinds, train
+from support import SMALL, Server, agree, kinds, read, train, write
 
 ROWS = 4000
 WORDS = np.array([first + second for first in ("red", "old", "big", "wet", "odd") for second in "aeiouy"])
@@ -76,6 +76,10 @@ def test_times_with_several_offsets_give_the_local_hour():
     assert model.schema_.fields[0].local_time and tokyo == denver == naive > noon + 0.25
     with pytest.raises(RequestError, match="local hour"):
         scores(model, "when", 1777900000)
+    zoned = pd.DataFrame({"when": [pd.Timestamp("2026-05-04 20:10", tz="Asia/Tokyo")]})
+    assert agree(model.predict_proba(zoned)[:, 1], [tokyo])
+    with pytest.raises(ClickrateError, match="UTC times has lost it"):
+        model.predict_proba(zoned.assign(when=zoned["when"].dt.tz_convert("UTC")))
 
 
 def test_daylight_saving_alone_is_not_several_offsets():
@@ -99,6 +103,64 @@ def test_a_separator_leaves_the_spaces_of_other_columns_alone():
         "tags": "multi",
         "city": "categorical",
     }
+
+
+def titles(ending, every):
+    rng = np.random.default_rng(0)
+    return [" ".join(rng.choice(WORDS, 4)) + ending * (row % every == 0) for row in range(600)]
+
+
+def printed(form, values):
+    return [form.format(*row) for row in np.random.default_rng(0).choice(values, (600, 4))]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (titles(" | Shop", 30), "text"),
+        (titles(" | Shop", 1), "text"),
+        (titles(" ^_^", 30), "text"),
+        (printed("{}|{}", [f"Home and {word} tools" for word in WORDS]), "multi"),
+        (printed("[{}, {}, {}, {}]", [0.0, 2.0, 3.0]), "vector"),
+        (printed("[{}, {}, {}, {}]", [0, 1]), "vector"),
+        (printed("[{}, {}, {}, {}]", range(40)), "multi"),
+        (printed("2024.{}.{}", range(1, 13)), "categorical"),
+    ],
+    ids=["some titles", "all titles", "smiley", "phrases", "counts", "flags", "ids", "dated versions"],
+)
+def test_text_that_resembles_another_kind_gets_its_own(cells, kind, tmp_path):
+    log = saved(tmp_path / "log.csv", pd.DataFrame({"click": [0, 1, 0] * 200, "version": cells}))
+
+    assert kinds(read(log)[0]) == {"version": kind}
+
+
+@pytest.mark.parametrize(
+    "form", ["[('t{}', 0.{}), ('t{}', 0.{})]", "array([{}, {}])", "WrappedArray({}, {})", "(99,[{},{}],[0.{},0.{}])"]
+)
+def test_a_list_in_a_form_that_is_not_read_is_asked_about(form, tmp_path):
+    log = saved(tmp_path / "log.csv", pd.DataFrame({"click": [0, 1, 0] * 200, "x": printed(form, range(99))}))
+
+    with pytest.raises(ClickrateError, match="write it as JSON"):
+        read(log)
+
+
+def test_a_vectors_gaps_read_alike_in_json_lines_parquet_and_a_request(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(600, 4)).round(3).tolist()
+    vectors = [vector if row % 5 == 0 else None for row, vector in enumerate(vectors)]
+    vectors[:3] = [None] * 4, [0.5, None, 0.25, 1], [0.5, np.inf, 0.25, 1]
+    rows = [{"click": int(row % 3 == 0), "v": vector} for row, vector in enumerate(vectors)]
+    (lines := tmp_path / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    (schema, parsed), (_, typed) = read(lines), read(write(tmp_path / "log.parquet", pa.Table.from_pylist(rows)))
+    scorer = Scorer(train(tmp_path / "models", lines).folder)
+
+    assert schema.fields[0].length == 4 and parsed.hashes.tolist() == typed.hashes.tolist()
+    for row in rows[:4]:
+        assert agree(scorer.predict(pa.table({"v": [row["v"]]})), scorer.predict([{"v": row["v"]}]))
+    wider = pa.table({"click": [0, 1, 0] * 200, "v": np.random.default_rng(0).normal(size=(600, 6)).tolist()})
+    with pytest.raises(ClickrateError, match="--vector v if its length has changed"):
+        train(tmp_path / "models", write(tmp_path / "wider.parquet", wider))
+    assert "fields changed" in train(tmp_path / "models", tmp_path / "wider.parquet", vector="v").reason
 
 
 def catalogue(rows, seed):

@@ -80,7 +80,8 @@ class SchemaOptions(Dialect):
         return tuple(self.histories()) if kind == "history" else getattr(self, kind)
 
     def named_columns(self) -> list[str]:
-        lists = (*map(self.columns_of_kind, FIELD_KINDS), self.ignore, self.context)
+        """Not the context, which may name a record for all its fields."""
+        lists = (*map(self.columns_of_kind, FIELD_KINDS), self.ignore)
         return [
             *filter(None, [self.label, self.weight, self.impressions]),
             *(name for names in lists for name in names),

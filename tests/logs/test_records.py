@@ -56,6 +56,25 @@ def test_records_become_fields_and_weights_stay_weights_in_every_format(tmp_path
     assert np.array_equal(found[0][1].cells.words[:, :5], found[1][1].cells.words[:, :5])
 
 
+@pytest.mark.parametrize("optional", [["creative_id"], ["campaign_id", "creative_id"]])
+def test_a_record_of_numbers_may_lack_some(optional, tmp_path):
+    ads = [{"campaign_id": 9_000_000 + row % 7, "creative_id": 100_000 + row % 11} for row in range(300)]
+    for at, key in enumerate(optional):
+        for ad in ads[at::3]:
+            del ad[key]
+    rows = [{"click": row % 2, "ad": ad} for row, ad in enumerate(ads)]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "log.parquet")
+
+    for path in (jsonl(tmp_path / "log.jsonl", rows), tmp_path / "log.parquet"):
+        assert kinds(read(path)[0]) == {"ad.campaign_id": "categorical", "ad.creative_id": "categorical"}
+
+
+def test_a_record_named_as_context_gives_all_its_fields(tmp_path):
+    schema = read(jsonl(tmp_path / "log.jsonl", ROWS), context="device,tags")[0]
+
+    assert [field.name for field in schema.fields if field.context] == ["device.os", "device.screen.inches", "tags"]
+
+
 def test_a_map_of_text_is_a_record(tmp_path):
     params = pa.array(
         [[("page", f"p{row % 3}"), ("os", f"o{row % 2}")][: 1 + row % 2] for row in range(60)],

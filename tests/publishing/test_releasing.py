@@ -63,7 +63,7 @@ def test_a_canary_must_pass_the_gate_and_retraining_never_swaps_its_control(stor
     assert outcome.code == 3 and "is the control of the running canary" in outcome.err
     assert store.state().serving == running
 
-    for name in ("state.json", ".state-copy.json"):  # the manifests alone still tell which was meant to be live
+    for name in ("state.json", ".state-copy.json", ".lock"):  # where versions are only copied, their manifests tell
         (store.path / name).unlink()
     assert store.state().live == first.name
 

@@ -219,3 +219,10 @@ def test_a_version_is_not_worse_for_having_held_out_rows_that_the_live_one_knows
 
     assert good.passed, good
     assert not stunted.passed and "it is worse" in stunted.reason
+
+
+def test_a_row_of_totals_is_refused():
+    totals = REPORT.select_dtypes("number").sum().to_frame().T
+
+    with pytest.raises(DataError, match="last row holds the totals"):
+        fit(pd.concat([REPORT, totals]))

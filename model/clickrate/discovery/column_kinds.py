@@ -10,6 +10,7 @@ from clickrate.discovery.list_columns import declared_list, joined_text_field, l
 from clickrate.errors import CellError, quoted
 from clickrate.field_kinds import Kind
 from clickrate.kernels.compiling import Array
+from clickrate.logs.local_spellings import VERSION_NAME
 from clickrate.schema import Field, TimeFormat
 from clickrate.values.cells import MISSING, UNREADABLE
 from clickrate.values.spelling import VARIANT_BITS
@@ -18,7 +19,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_]|user|item|ad)id)$|[a-z]I[dD]$")
 _INDEX_NAME = re.compile(r"(?i)unnamed: \d+|index|__index_level_\d+__|row_?(id|num|number)")
 _TIME_NAME = re.compile(r"(?i)time|date|day|hour|epoch|stamp|when|created|(^|[\W_])(ts|dt|at)$")
 _CODE_NAME = re.compile(
-    r"(?i)(^|[\W_])(osv|ver|firmware|zip|plz|pincode)$|(?<!con)version$|(zip|post|postal)[\W_]?code|postal$"
+    rf"(?i)(^|[\W_])(osv|ver|firmware|zip|plz|pincode)$|{VERSION_NAME}|(zip|post|postal)[\W_]?code|postal$"
 )
 _TYPE_IN_NAME: dict[str, Kind] = {"token": "categorical", "token_seq": "multi", "float_seq": "vector"}  # RecBole's
 # Each of these is a pattern, and characters of which a match needs one.
@@ -46,7 +47,9 @@ def discover_field(sample: ColumnSample, separator: str | None) -> Field:
         return Field(name, "numeric", missing=_stray_words(sample, sample.as_number))
     if sample.distinct > 10 and sample.share(with_unit := sample.matching(*_WITH_UNIT)) > 0.9:
         value = quoted(sample.spellings[int(np.argmax(with_unit))].as_py())
-        problem = f"{value} is a number with a unit; write the number alone, or pass --categorical {quoted(name)}"
+        problem = (
+            f"{value} is a number with a unit; write the number alone, or pass --categorical {name} or --ignore {name}"
+        )
         raise CellError(sample.first_row(with_unit), name, problem)
     if sample.distinct > 10 and sample.share(dated := sample.matching(*_DATE_AND_CLOCK)) > 0.9:
         value = quoted(sample.spellings[int(np.argmax(dated))].as_py())

@@ -15,11 +15,13 @@ from clickrate.schema import Field
 from clickrate.values.arrow import plain, python_values
 from clickrate.values.cells import UNREADABLE
 
-_SURE_SEPARATORS = "|^\x02"  # no ordinary value holds one
+_SURE_SEPARATORS = "|^\x02"  # no ordinary value holds one, but for prose
 LIST_SIGNS = f"{_SURE_SEPARATORS}[{{".encode()
 _USUAL_SEPARATORS = ",; "
 _ODD_SEPARATORS = "\t\x01\x03/>#&+~:_-"
 _PRINTED = r"(?s)^(\[.*\]|\{.*\}|\(['\"\d-].*,.*\))$", "[{("
+# Pairs in a list, Spark's sparse vector, and array([...]) or WrappedArray(...).
+_UNREAD_PRINTED = r"^(\[\(.*,.*\)\]$|\(\d+, ?\[|[\w.]+\(\[|\w*(Array|List|Set|Vector)\w*\()", "("
 _IN_PRINTED = re.compile(r"(?:np\.\w+\(|[\s,;|^\[\]{}()'\"])+")
 _NUMBER = re.compile(r"(?i)[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|null|none")
 _WEIGHTED = re.compile(r"(.+):\s*(-?\d+(\.\d+)?([eE][-+]?\d+)?)")
@@ -54,13 +56,20 @@ class _Split:
         return 2 * len(self.members) < sum(self.lengths) and fmean(self.lengths) > 1.3
 
     @property
+    def spaces_a_member(self) -> float:
+        return fmean(member.count(" ") for member in self.members)
+
+    @property
     def is_measurements(self) -> bool:
         present = [cell for cell in self.cells if len(cell) > 1 or cell[0].lower() not in ("nan", "null", "none")]
         numbers = {member for cell in present for member in cell}
         if not numbers or not all(map(_NUMBER.fullmatch, numbers)):
             return False
+        lengths = set(map(len, present))
+        if len(lengths) == 1 and (all("." in each for each in numbers) or (numbers == {"0", "1"} and min(lengths) > 2)):
+            return True
         signed_or_fractional = any(float(each) % 1 or float(each) < -1 for each in numbers if each[-1].isdigit())
-        return signed_or_fractional and (len(numbers) > _FEW_MEMBERS or len(set(map(len, present))) == 1)
+        return signed_or_fractional and (len(numbers) > _FEW_MEMBERS or len(lengths) == 1)
 
     @property
     def usual_length(self) -> int:
@@ -69,6 +78,8 @@ class _Split:
 
 def list_field(sample: ColumnSample, declared_separator: str | None) -> Field | None:
     """Where the column's form leaves no doubt."""
+    if sample.share(sample.matching(*_UNREAD_PRINTED)) > 0.5:
+        _ask(sample, "is a list in a form that is not read; write it as JSON")
     if sample.nested or sample.share(sample.matching(*_PRINTED)) > 0.5:
         _refuse_records(sample)
         return _of_members(sample, "|")
@@ -76,7 +87,15 @@ def list_field(sample: ColumnSample, declared_separator: str | None) -> Field | 
         split = _Split.of(sample, declared_separator)
         joins = _holds(sample, declared_separator, 0.01) and len(split.members) < len(split.cells)
         return _of_members(sample, declared_separator) if joins or split.recurs else None
-    return next((_of_members(sample, each) for each in _SURE_SEPARATORS if _holds(sample, each, 0.01)), None)
+    separator = next((each for each in _SURE_SEPARATORS if _holds(sample, each, 0.01)), None)
+    return _of_members(sample, separator) if separator and not _is_prose(sample, separator) else None
+
+
+def _is_prose(sample: ColumnSample, separator: str) -> bool:
+    """As in the title "Red shoes on sale | Shop": what the separator divides are phrases, and mostly new ones."""
+    split = _Split.of(sample, separator)
+    fewest_spaces = 1.5 if fmean(split.lengths or [0]) > 1.3 else 0.5
+    return len(split.members) > max(len(split.cells) / 2, 50) and split.spaces_a_member > fewest_spaces
 
 
 def joined_text_field(sample: ColumnSample) -> Field | None:
@@ -90,8 +109,7 @@ def joined_text_field(sample: ColumnSample) -> Field | None:
         if separator == " " and not are_ids:
             is_prose = sample.distinct > 50 and fmean(split.lengths) >= 3
             return Field(sample.name, "text") if is_prose or (many_cells and split.recurs) else None
-        are_phrases = fmean(member.count(" ") for member in split.members) > 1
-        if split.recurs and not are_phrases and (many_cells or len(set(split.lengths)) > 2):
+        if split.recurs and split.spaces_a_member <= 1 and (many_cells or len(set(split.lengths)) > 2):
             return _of_members(sample, separator)
     if sample.distinct > max(sample.rows / 2, 20):  # as a category it would teach nothing
         if sample.share(sample.matching(r"[\p{Han}\p{Hiragana}\p{Katakana}]{4}")) > 0.5:

@@ -1,6 +1,6 @@
 """A log's schema: what the user declared, then what the live version had, then what a sample shows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from clickrate.discovery.sampled_rows import SampledRows, joined
 from clickrate.errors import CellError, DataError, OptionError, quoted, suggestion
 from clickrate.field_kinds import FIELD_KINDS, MAX_LIST_LENGTH, Kind
 from clickrate.logs.log import Log, find_column
+from clickrate.logs.records import record_holding
 from clickrate.options import SchemaOptions, flag
 from clickrate.schema import LATEST_READINGS, Field, Readings, Schema
 from clickrate.values.cells import UNREADABLE
@@ -38,7 +39,8 @@ def discover_schema(
     columns = [find_column(column, known.columns) or column for column in log.columns]
     named = _Named(log, columns)
     settings = _declared_settings(named, options)
-    context = named.all(options.context, "--context") or {field.name for field in known.fields if field.context}
+    named_context = named.all(named.with_records_opened(options.context), "--context")
+    context = named_context or {field.name for field in known.fields if field.context}
     label = named.one(options.label, "--label") or (known.label if known.label in columns else None)
     weight = named.one(options.weight, "--weight") or (known.weight if known.weight in columns else None)
     impressions = named.one(options.impressions, "--impressions") or (
@@ -48,7 +50,7 @@ def discover_schema(
     _refuse_two_roles(
         {
             "--ignore": ignored,
-            "a field": {*settings, *named.all(options.context, "")},
+            "a field": {*settings, *named_context},
             "the label": {label},
             "the weight": {weight},
             "the impressions": {impressions},
@@ -87,6 +89,8 @@ def discover_schema(
         own = settings.get(name, {})
         if name in handed_down and own.get("kind") in (None, handed_down[name].kind):
             field = handed_down[name]
+            if own.get("kind") == "vector":  # naming it again is how its length changes
+                field = replace(field, length=detailed(field, profile, None).length or field.length)
         elif name not in undecided:
             field = detailed(Field(name, own["kind"]), profile, options.separator)
         else:
@@ -139,6 +143,11 @@ class _Named:
 
     def all(self, names: Iterable[str], asked_by: str) -> set[str]:
         return {found for name in names if (found := self.one(name, asked_by))}
+
+    def with_records_opened(self, names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            inner = [column for column in self.columns if record_holding(column, [name])]
+            yield from inner if inner and not find_column(name, self.columns) else [name]
 
 
 def _declared_settings(named: _Named, options: SchemaOptions) -> dict[str, dict[str, Any]]:

@@ -19,6 +19,7 @@ from clickrate.options import Dialect
 from clickrate.schema import Readings
 from clickrate.values.arrow import holds_any, is_text, matches, plain
 
+VERSION_NAME = r"(?i:(?<!con)version$)"  # of a column whose 2024.10.2 is no date
 _GAPS = "[ '\u00a0\u202f]"
 _NUMBER_WITH = {  # by decimal mark
     ".": rf"^[-+]?(\d+|[1-9]\d{{0,2}}((,|{_GAPS})\d{{3}})+)(\.\d+)?([eE][-+]?\d+)?$",
@@ -123,7 +124,7 @@ class LocalSpellings:
     def _dates(self, name: str, text: pa.Array, undecided: bool) -> pa.Array:
         distinct = pc.utf8_trim_whitespace(text).dictionary_encode()
         spellings = distinct.dictionary
-        if matches(spellings, _ISO).all():
+        if matches(spellings, _ISO).all() or (undecided and re.search(VERSION_NAME, name)):
             return text
         dated = matches(spellings, _DATE)
         if undecided and dated.sum() <= len(spellings) / 2:

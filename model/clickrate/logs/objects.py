@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, Literal
 
 import msgspec
@@ -33,7 +34,8 @@ def from_objects(name: str, values: Sequence[Any], kind: WantedAs) -> pa.Array:
         raise CellError(nested, name, complaint(field, values[nested]))
     if kind in ("vector", None):
         with suppress(pa.ArrowException, OverflowError, ValueError):  # far faster than as text
-            numbers = pa.array(values, from_pandas=True)
+            floats = [list(map(_without_decimal, each)) if isinstance(each, list) else each for each in values]
+            numbers = pa.array(floats, pa.list_(pa.float64()) if kind else None, from_pandas=True)
             if pa.types.is_list(numbers.type) and pa.types.is_floating(numbers.type.value_type):
                 return numbers
     rows = []
@@ -46,6 +48,10 @@ def from_objects(name: str, values: Sequence[Any], kind: WantedAs) -> pa.Array:
             )
             raise CellError(row, name, problem) from None
     return pa.array(rows, WEIGHTED_IDS)
+
+
+def _without_decimal(value: Any) -> Any:
+    return float(value) if type(value) is Decimal else value
 
 
 def _text(value: Any) -> str | None:
@@ -61,5 +67,7 @@ def _text(value: Any) -> str | None:
 
 def _members(value: Any) -> list[tuple[str | None, float]]:
     if isinstance(value, Mapping):
-        return [(_text(key), float(weight)) for key, weight in value.items()]
+        return [(_text(key), float(weight)) for key, weight in value.items() if weight is not None]
+    if not isinstance(value, _NESTED) and _text(value) is None:
+        return []
     return [(_text(member), 1.0) for member in (value if isinstance(value, _NESTED) else [value])]

@@ -19,6 +19,7 @@ from clickrate.logs.objects import from_objects
 from clickrate.values.arrow import is_text, plain, python_values
 
 _MOST_KEYS = 100  # past this they are ids, and not names
+_FEW_KEYS, _LARGEST_USUAL_WEIGHT = 10, 1000
 _SAMPLED_STRUCTS = 10_000
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
@@ -38,7 +39,7 @@ def record_holding(name: str, records: Sequence[str]) -> tuple[str, list[str]] |
 
 def inner_columns(name: str, parts: Iterable[pa.Array]) -> list[str]:
     """No columns where the objects are ids with weights: then all values are numbers, and the keys vary."""
-    rows, rows_by_key, only_numbers, typed = 0, Counter[str](), True, list[str]()
+    rows, rows_by_key, only_numbers, has_large_number, typed = 0, Counter[str](), True, False, list[str]()
     for part in map(plain, parts):
         if pa.types.is_struct(part.type):  # its type names every key
             typed += [key for key in _typed_keys(part.type) if key not in typed]
@@ -46,14 +47,14 @@ def inner_columns(name: str, parts: Iterable[pa.Array]) -> list[str]:
         for record in filter(None, _objects(name, part)):
             leaves = list(_leaves(record))
             rows, only_numbers = rows + 1, only_numbers and all(_is_number(value) for _, value in leaves)
+            has_large_number |= only_numbers and any(abs(value) > _LARGEST_USUAL_WEIGHT for _, value in leaves)
             rows_by_key.update(key for key, _ in leaves)
         if len(rows_by_key) > _MOST_KEYS:
             return []
-    have_keys_in_common = sum(count >= 0.9 * rows for count in rows_by_key.values()) > 1
+    common_keys = sum(count >= 0.9 * rows for count in rows_by_key.values())
     keys = dict.fromkeys([*typed, *rows_by_key])
-    is_record = len(keys) <= _MOST_KEYS and (
-        not only_numbers or have_keys_in_common or any("." in key for key in typed)
-    )
+    are_names = common_keys > 1 or (len(keys) <= _FEW_KEYS and (common_keys or has_large_number))
+    is_record = len(keys) <= _MOST_KEYS and (not only_numbers or are_names or any("." in key for key in typed))
     return [f"{name}.{key}" for key in keys] if is_record else []
 
 

@@ -92,7 +92,9 @@ class Run:
             )
 
         parsed, schema = self._parse(logs, console), self.schema
-        options = replace(options, usual_spelling={**(options.usual_spelling or {}), **self.log.settled.unanimous()})
+        if shown_spelling := self.log.settled.unanimous():
+            options = replace(options, usual_spelling={**(options.usual_spelling or {}), **shown_spelling})
+        parsed.refuse_totals()
         leave_out_copied_files(parsed, parent.manifest if parent else None)
         twins = Twins.of(parsed, any(field.holds_time for field in schema.fields))
         if parent:

@@ -26,8 +26,11 @@ def read_training_table(rules: Rules, table: pa.Table) -> Cells:
     try:
         return read_table(rules, table)
     except CellError as error:
-        hint = f"; mend the value, or pass --categorical {error.column} if such values are categories"
-        raise CellError(error.row, error.column, error.problem + hint) from None
+        name = error.column
+        hint = f"--categorical {name} if such values are categories"
+        if any(field.name == name and field.holds_vector for field in rules.fields):
+            hint = f"--vector {name} if its length has changed"
+        raise CellError(error.row, name, f"{error.problem}; mend the value, or pass {hint}") from None
 
 
 def plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -102,6 +105,11 @@ def as_column(field: Field, values: pa.Array | pa.ChunkedArray) -> Column:
             return _lists(field, values)
         if field.holds_time and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
             values = values.cast(pa.timestamp("ms")) if pa.types.is_date(kind) else values
+            if field.local_time and values.type.tz in ("UTC", "Etc/UTC", "+00:00"):
+                raise DataError(
+                    f"{field.name}: the model takes the local hour, and a column of UTC times has lost it; "
+                    "give the times as text with their offsets, or as local times without a zone"
+                )
             values = pc.local_timestamp(values) if field.local_time else values
             ticks = values.cast(pa.int64())
             seconds = ticks.fill_null(0).to_numpy() // _PER_SECOND[values.type.unit]
@@ -145,7 +153,8 @@ def _lists(field: Field, values: pa.Array) -> Lists | Vectors:
     bounds = np.zeros(len(values) + 1, np.int64)
     np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy(), out=bounds[1:])
     members = plain(pc.list_flatten(values))
-    if field.holds_vector and (pa.types.is_floating(members.type) or pa.types.is_integer(members.type)):
+    only_nulls = members.null_count == len(members)
+    if field.holds_vector and (only_nulls or pa.types.is_floating(members.type) or pa.types.is_integer(members.type)):
         return Vectors(np.require(_floats(members), requirements="W"), bounds)
     if pa.types.is_struct(members.type):
         names = [each.name for each in members.type]

@@ -52,7 +52,7 @@ def add_component(heap: Array, number: float, style: int) -> bool:
     count = as_int(heap[start])
     if count == style >> LENGTH_SHIFT:
         return False
-    bits = uint64(float32(np.nan if np.isnan(number) else number + 0.0).view(np.uint32))
+    bits = uint64(float32(number + 0.0 if np.isfinite(number) else np.nan).view(np.uint32))
     at = start + 1 + count // 2
     heap[at], heap[start] = (heap[at] | bits << uint64(32) if count & 1 else bits), count + 1
     return True

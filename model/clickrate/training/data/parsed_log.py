@@ -77,6 +77,15 @@ class ParsedLog:
             return Scored(logits[places], labels, counts, places)
         return Scored(logits, self.labels[rows], self.impressions(rows, logged_negatives))
 
+    def refuse_totals(self) -> None:
+        """A report's row of totals would count each impression twice."""
+        for part in self.parts if self.is_report else ():
+            counts = np.stack([self.weights[part.rows], self.clicks[part.rows]], 1)
+            for row in (0, len(counts) - 1) if np.count_nonzero(counts[:, 0]) > 3 else ():
+                if (2 * counts[row] == counts.sum(0)).all():
+                    which = "last" if row else "first"
+                    raise DataError(f"{part.name}: its {which} row holds the totals of the others; delete that row")
+
     def chunks(self, stop: int | None = None) -> Iterator[slice]:
         stop = stop or len(self.labels)
         return (slice(start, min(start + CHUNK_ROWS, stop)) for start in range(0, stop, CHUNK_ROWS))
