@@ -225,7 +225,7 @@ class Run:
             [file.sha256 for file in files],
             training_files,
             asdict(self.schema),
-            self.options.inheritable(),
+            replace(self.options, usual_spelling=None).inheritable(),
             parent,
             machine.processes,
         ]
