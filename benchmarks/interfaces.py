@@ -172,7 +172,7 @@ def vectors(_):
         "columns": pa.table({**ads.to_pydict(), **{f"v{index}": each for index, each in enumerate(numbers.T)}}),
     }
     table("64 numbers", "seconds to fit three epochs")
-    with ExitStack() as servers, tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as servers:
         ways = {}
         for name, log in logs.items():
             estimator, rows = PNNClassifier(epochs=3, early_stopping=False, threads=1), log.drop_columns("click")
