@@ -80,7 +80,6 @@ class Run:
     def train(self, valid: Log | None, machine: Machine, checkpoints: Path | None = None) -> TrainedModel:
         options, parent, logs = self.options, self.parent, [self.log, *filter(None, [valid])]
         console = Console(options.verbose and machine.rank == 0)
-        console.say(aligned(schema_rows(self.schema, self.discovered.notes)) + "\n")
         inputs, valid_inputs = (
             [FileRecord.of(path, str(path)) for path in log.paths] if log else [] for log in (self.log, valid)
         )
@@ -91,7 +90,10 @@ class Run:
                 checkpoints / f".checkpoint-{self._identity([*inputs, *valid_inputs], len(inputs), machine)}"
             )
 
-        parsed, schema = self._parse(logs, console), self.schema
+        try:
+            parsed, schema = self._parse(logs, console), self.schema
+        finally:  # only now, as reading may change a field's kind
+            console.say(aligned(schema_rows(self.schema, self.discovered.notes)) + "\n")
         if shown_spelling := self.log.settled.unanimous():
             options = replace(options, usual_spelling={**(options.usual_spelling or {}), **shown_spelling})
         parsed.refuse_totals()
