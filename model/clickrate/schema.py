@@ -137,6 +137,11 @@ class Schema:
     def with_readings(self, readings: Readings) -> "Schema":
         return replace(self, fields=tuple(replace(field, readings=readings) for field in self.fields))
 
+    @property
+    def roles(self) -> dict[str, str | None]:
+        """The columns that are no fields, by the option that names each."""
+        return {"label": self.label, "weight": self.weight, "impressions": self.impressions}
+
     def table_owner(self, field: Field) -> Field:
         return self.fields[self.names.index(field.table)] if field.table else field
 

@@ -17,8 +17,7 @@ def schema_rows(schema: Schema, notes: Mapping[str, str]) -> list[tuple[str, str
 
 
 def _special_columns(schema: Schema) -> dict[str, str]:
-    roles = {"label": schema.label, "weight": schema.weight, "impressions": schema.impressions}
-    return {role: name for role, name in roles.items() if name}
+    return {role: name for role, name in schema.roles.items() if name}
 
 
 def _details(field: Field, note: str | None) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clickrate.discovery.report_leaks import report_giveaway
+from clickrate.discovery.report_leaks import LEAST_SURPRISE, report_giveaway
 from clickrate.errors import DataError, quoted
 from clickrate.field_kinds import FIELD_KINDS
 from clickrate.kernels.compiling import Array
@@ -17,7 +17,7 @@ from clickrate.values.cells import MISSING, Cells
 _ENOUGH_OF_EACH_CLASS = 10
 _PERFECT = 0.99  # the share of each class that a giveaway gets right
 _STRAYS = 0.02  # of the rows in which an after-effect is set, those whose click was lost
-_FEWEST_SET, _LEAST_SURPRISE = 8, 14  # the second is minus the log of the chance: under one in a million
+_FEWEST_SET = 8
 _LEAKING_AUC, _ENOUGH_TO_RANK, _MANY_CLICKS = 0.97, 20, 500
 _ROWS_AT_ONCE = 2**18
 
@@ -89,7 +89,7 @@ def _set_only_after_clicks(field: Field, unclicked: Array, whole: Array, labels:
             continue
         # Chernoff's bound on the chance that so many of them are clicked.
         surprise = clicks * np.log(clicks / rows / rate) + strays * np.log(max(strays, 1) / rows / (1 - rate))
-        if surprise > _LEAST_SURPRISE:
+        if surprise > LEAST_SURPRISE:
             but = f", but for {strays:,.0f} others" * bool(strays)
             return f"it is set only in clicked rows ({clicks:,.0f} of them{but})"
     return None

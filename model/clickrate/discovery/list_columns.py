@@ -80,7 +80,7 @@ def list_field(sample: ColumnSample, declared_separator: str | None) -> Field | 
     """Where the column's form leaves no doubt."""
     if sample.share(sample.matching(*_UNREAD_PRINTED)) > 0.5:
         _ask(sample, "is a list in a form that is not read; write it as JSON")
-    if sample.nested or sample.share(sample.matching(*_PRINTED)) > 0.5:
+    if sample.nested or _is_printed(sample):
         _refuse_records(sample)
         return _of_members(sample, "|")
     if declared_separator and declared_separator not in _SURE_SEPARATORS:
@@ -131,7 +131,7 @@ def declared_list(field: Field, sample: ColumnSample, separator: str | None) -> 
         return replace(field, length=_members(sample, "|", field).usual_length)
     if field.traits.members == "words":
         return field
-    is_joined = not (sample.nested or sample.share(sample.matching(*_PRINTED)) > 0.5)
+    is_joined = not (sample.nested or _is_printed(sample))
     found = (
         each
         for each in _SURE_SEPARATORS + _USUAL_SEPARATORS
@@ -141,6 +141,10 @@ def declared_list(field: Field, sample: ColumnSample, separator: str | None) -> 
     return replace(field, weighted=_are_weighted(_members(sample, field.separator, field)))
 
 
+def _is_printed(sample: ColumnSample) -> bool:
+    return sample.share(sample.matching(*_PRINTED)) > 0.5
+
+
 def _holds(sample: ColumnSample, separator: str, share: float) -> bool:
     joined = sample.matching(re.escape(separator) if separator.isprintable() else f"\\x{ord(separator):02x}", separator)
     return bool(joined.any() and (sample.share(joined) >= share or sample.share(joined | sample.is_number) == 1))
@@ -148,7 +152,7 @@ def _holds(sample: ColumnSample, separator: str, share: float) -> bool:
 
 def _members(sample: ColumnSample, separator: str, field: Field | None = None) -> _Split:
     if not sample.nested:
-        printed = sample.share(sample.matching(*_PRINTED)) > 0.5 or (field and field.holds_vector)
+        printed = _is_printed(sample) or (field and field.holds_vector)
         return _Split.of(sample, _IN_PRINTED if printed else separator)
     if pa.types.is_struct(sample.values.type) or pa.types.is_map(sample.values.type):
         return _Split([])

@@ -11,7 +11,7 @@ from clickrate.values.cells import MISSING
 _TOTAL_NAME = re.compile(r"(?i)((n|num|total)[\W_]?)?(conversions|purchases|installs|orders|sales|spend|revenue)")
 _ENOUGH_ROWS = 30
 _NOISE_LEFT = 0.3
-_LEAST_SURPRISE = 14  # minus the log of the chance: under one in a million
+LEAST_SURPRISE = 14  # minus the log of the chance: under one in a million
 
 
 def report_giveaway(field: Field, words: Array, clicks: Array, impressions: Array) -> str | None:
@@ -25,7 +25,7 @@ def report_giveaway(field: Field, words: Array, clicks: Array, impressions: Arra
         own_rate = max(clicks[is_set].sum() / impressions[is_set].sum(), (clicks / impressions)[is_set].mean())
         rate = min(own_rate, (1 + clicks.sum() / impressions.sum()) / 2)
         surprise = -np.log1p(-((1 - rate) ** impressions[is_set])).sum()
-        if (surprise > _LEAST_SURPRISE and not is_set.all()) or (
+        if (surprise > LEAST_SURPRISE and not is_set.all()) or (
             field.holds_number and _TOTAL_NAME.fullmatch(field.name)
         ):
             return "it is set only in rows that have clicks"

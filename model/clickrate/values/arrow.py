@@ -70,6 +70,10 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
+
+
 def _spans(text: pa.Array) -> tuple[Array, Array]:
     """(the bytes, where each value starts and the last one stops)"""
     if not len(text):  # Arrow lets such an array go without offsets
@@ -114,7 +118,7 @@ def as_column(field: Field, values: pa.Array | pa.ChunkedArray) -> Column:
             ticks = values.cast(pa.int64())
             seconds = ticks.fill_null(0).to_numpy() // _PER_SECOND[values.type.unit]
             return Seconds(np.where(ticks.is_valid().to_numpy(zero_copy_only=False), seconds, np.nan))
-        if measured and (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+        if measured and _is_number(kind):
             return _floats(values)
         if pa.types.is_integer(kind) and not values.null_count and not field.holds_list:
             integers: Array = values.to_numpy()
@@ -125,7 +129,7 @@ def as_column(field: Field, values: pa.Array | pa.ChunkedArray) -> Column:
 
 
 def _floats(values: pa.Array) -> Array:
-    if not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+    if not _is_number(values.type):
         values = values.cast(pa.float64(), safe=False)
     floats: Array = values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
     return floats
@@ -154,7 +158,7 @@ def _lists(field: Field, values: pa.Array) -> Lists | Vectors:
     np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy(), out=bounds[1:])
     members = plain(pc.list_flatten(values))
     only_nulls = members.null_count == len(members)
-    if field.holds_vector and (only_nulls or pa.types.is_floating(members.type) or pa.types.is_integer(members.type)):
+    if field.holds_vector and (only_nulls or _is_number(members.type)):
         return Vectors(np.require(_floats(members), requirements="W"), bounds)
     if pa.types.is_struct(members.type):
         names = [each.name for each in members.type]

@@ -22,7 +22,7 @@ from clickrate.values.cells import (
 from clickrate.values.spelling import is_null_word, text_fingerprint, text_number, trim, word_fingerprint
 
 MAX_WEIGHT = 1e30
-_SPACE, _COMMA, _COLON, _BACKSLASH, _SQUARE, _BRACE, _ROUND, _CLOSING_ROUND, _POINT, _EQUALS = b" ,:\\[{().="
+_SPACE, _COMMA, _COLON, _BACKSLASH, _BRACE, _ROUND, _CLOSING_ROUND, _POINT, _EQUALS = b" ,:\\{().="
 _QUOTES, _AFTER_BRACKET, _BETWEEN_NUMBERS = tuple(b"\"'"), tuple(b"\"'-]}0123456789"), tuple(b",;|^[]{}()\"'")
 _N, _P, _ARROW_HEAD = b"np>"
 

@@ -134,8 +134,7 @@ class Manifest(BaseModel):
         context = [field.name for field in schema.fields if field.context]
         settings: dict[str, Any] = json.loads(json.dumps(self.training.options))
         settings.pop("usual_spelling", None)  # found, not chosen
-        roles = {"label": schema.label, "weight": schema.weight, "impressions": schema.impressions}
-        return settings | roles | {"context": context}
+        return settings | schema.roles | {"context": context}
 
     def changes_from(self, earlier: "Manifest") -> dict[str, tuple[Any, Any]]:
         now, before = self.settings, earlier.settings

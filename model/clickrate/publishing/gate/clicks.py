@@ -57,8 +57,8 @@ def stalled_clicks(sample: LogSample, record: Training) -> str | None:
 
 def unexpected_click_rate(sample: LogSample, logits: Array, record: Training, live: Manifest) -> str | None:
     """A rate is unexpected if it is far both from the live version's scores and from the rate in its own log."""
-    unit, profile = _weight_of_a_click(sample), live.training.profile
-    shown, observed, predicted = (sample.by_stretch(each) / unit for each in (1, sample.labels, sigmoid(logits)))
+    unit, profile, ctr = _weight_of_a_click(sample), live.training.profile, sigmoid(logits)
+    shown, observed, predicted = (sample.by_stretch(each) / unit for each in (1, sample.labels, ctr))
     live_clicks = profile.clicks if profile else live.training.validation.clicks * 10
 
     def far(part: slice, expected: Array, bounds: _Bounds) -> bool:
@@ -89,14 +89,11 @@ def unexpected_click_rate(sample: LogSample, logits: Array, record: Training, li
         return sentence(
             _described(sample, rows), *(each[part].sum() / shown[part].sum() for each in (observed, predicted))
         )
-    if (
-        record.held_out == FROM_VALID and sample.held_out.any()
-    ):  # they set the level of the scores, however few they are
+    # Given validation rows set the level of the scores, however few they are.
+    if record.held_out == FROM_VALID and sample.held_out.any():
         weights = sample.weights * sample.held_out / unit
-        if _beyond(weights @ sample.labels, weights @ sigmoid(logits), _WHOLE, live.training.validation.clicks):
-            return sentence(
-                "the validation rows", *(weights @ each / weights.sum() for each in (sample.labels, sigmoid(logits)))
-            )
+        if _beyond(weights @ sample.labels, weights @ ctr, _WHOLE, live.training.validation.clicks):
+            return sentence("the validation rows", *(weights @ each / weights.sum() for each in (sample.labels, ctr)))
     return None
 
 
