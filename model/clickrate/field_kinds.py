@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Kind = Literal["numeric", "categorical", "hashed", "multi", "timestamp", "text", "vector", "history"]
+Kind = Literal["numeric", "categorical", "hashed", "multi", "timestamp", "text", "vector", "history", "key", "position"]
 MAX_LIST_LENGTH = 10_000
 # What a value is read into: see values/cells.py.
 CATEGORY_CELL, NUMBER_CELL, LIST_CELL, TIME_CELL = range(4)
@@ -72,5 +72,10 @@ FIELD_KINDS: Mapping[Kind, FieldKind] = {
         f'up to {MAX_LIST_LENGTH:,} ids: a list, or text joined by "{{separator}}"',
         {"anyOf": [{"type": "array", "items": _SCALAR, "maxItems": MAX_LIST_LENGTH}, _SCALAR]},
         note='joined by "{separator}"',
+    ),
+    # These two are read, but give the network nothing.
+    "key": FieldKind(CATEGORY_CELL, {}, _ID, _SCALAR, note="only to look up its table"),
+    "position": FieldKind(
+        NUMBER_CELL, {}, "the number of a slot", {"type": ["number", "null"]}, "FP64", note="a factor on the score"
     ),
 }

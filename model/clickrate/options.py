@@ -52,6 +52,10 @@ class SchemaOptions(Dialect):
     label: str | None = option(None, "The column that says whether a row was clicked. Found if left out.", False)
     weight: str | None = option(None, "A column of sample weights.", False)
     impressions: str | None = option(None, _IMPRESSIONS, False)
+    position: str | None = option(
+        None, "The column of the slot that a row was shown in. It becomes a factor apart from the network.", False
+    )
+    shuffled: str | None = option(None, "The column that marks the rows whose slot was drawn at random.", False)
     ignore: Names = _columns("Columns to skip.")
     numeric: Names = _columns("Columns that are numbers.")
     categorical: Names = _columns("Columns that are categories.")
@@ -77,13 +81,14 @@ class SchemaOptions(Dialect):
         return {":".join(column): ":".join(owner) for column, owner in halves}
 
     def columns_of_kind(self, kind: str) -> Names:
-        return tuple(self.histories()) if kind == "history" else getattr(self, kind)
+        not_listed = {"history": tuple(self.histories()), "position": tuple(filter(None, [self.position])), "key": ()}
+        return not_listed[kind] if kind in not_listed else getattr(self, kind)
 
     def named_columns(self) -> list[str]:
         """Not the context, which may name a record for all its fields."""
         lists = (*map(self.columns_of_kind, FIELD_KINDS), self.ignore)
         return [
-            *filter(None, [self.label, self.weight, self.impressions]),
+            *filter(None, [self.label, self.weight, self.impressions, self.shuffled]),
             *(name for names in lists for name in names),
             *(self.fields or ()),
         ]

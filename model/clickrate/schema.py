@@ -101,6 +101,14 @@ class Field:
 
 
 @dataclass(frozen=True)
+class TableUse:
+    """A side table fills in these fields, where a row has its key and lacks them."""
+
+    key: str
+    fields: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Schema:
     label: str
     fields: tuple[Field, ...]  # context fields first: the fold splits the network there
@@ -108,6 +116,8 @@ class Schema:
     skipped: dict[str, str] = field(default_factory=dict)  # column -> why
     weight: str | None = None
     impressions: str | None = None  # in a report: the column that the label counts clicks out of
+    shuffled: str | None = None  # the column that marks rows whose position was drawn at random
+    tables: tuple[TableUse, ...] = ()  # a table comes after the one that holds its key
 
     @property
     def readings(self) -> Readings:
@@ -120,7 +130,7 @@ class Schema:
     @property
     def unused(self) -> list[str]:
         """Columns that a request may carry, though no score depends on them."""
-        return [self.label, *filter(None, [self.weight, self.impressions]), *self.skipped]
+        return [self.label, *filter(None, [self.weight, self.impressions, self.shuffled]), *self.skipped]
 
     @property
     def slots(self) -> list[str]:
@@ -140,7 +150,11 @@ class Schema:
     @property
     def roles(self) -> dict[str, str | None]:
         """The columns that are no fields, by the option that names each."""
-        return {"label": self.label, "weight": self.weight, "impressions": self.impressions}
+        return {"label": self.label, "weight": self.weight, "impressions": self.impressions, "shuffled": self.shuffled}
+
+    @property
+    def position_column(self) -> int | None:
+        return next((column for column, field in enumerate(self.fields) if field.kind == "position"), None)
 
     def table_owner(self, field: Field) -> Field:
         return self.fields[self.names.index(field.table)] if field.table else field

@@ -28,6 +28,7 @@ _ACCOUNTING = r"^(\([\d.,]+\)|\x{2212}[\d.,]+|[\d.,]+-)$", "(\u2212-"  # negativ
 _DATE_AND_CLOCK = r"^.{0,20}\d.{0,12}[ T]\d\d?:\d\d.{0,24}$", ":"
 _MANY_IDS = 40_000  # distinct values in the sample: such a field has no end of them
 _MAX_STRAY_WORDS = 5
+_LAST_POSITION = 100
 
 
 def discover_field(sample: ColumnSample, separator: str | None) -> Field:
@@ -57,8 +58,25 @@ def discover_field(sample: ColumnSample, separator: str | None) -> Field:
             f"{value} is a time in a spelling that is not read; write it as ISO 8601, or pass --categorical {name}"
         )
         raise CellError(sample.first_row(dated), name, problem)
-    return joined_text_field(sample) or detailed(
-        Field(name, "hashed" if sample.distinct > _MANY_IDS else "categorical"), sample, None
+    return joined_text_field(sample) or id_field(sample)
+
+
+def id_field(sample: ColumnSample) -> Field:
+    return detailed(Field(sample.name, "hashed" if sample.distinct > _MANY_IDS else "categorical"), sample, None)
+
+
+def looks_like_position(sample: ColumnSample) -> bool:
+    if sample.name.lower() != "position" or sample.nested or sample.share(sample.is_number) < 1:
+        return False
+    slots = sample.numbers
+    return len(set(slots)) > 1 and sample.whole and slots.min() >= 0 and slots.max() <= _LAST_POSITION
+
+
+def looks_like_shuffled(sample: ColumnSample) -> bool:
+    return (
+        sample.name.lower() == "shuffled"
+        and not sample.nested
+        and sample.matching(r"(?i)^(|[01](\.0)?|true|false)$").all().item()
     )
 
 

@@ -8,8 +8,10 @@ from clickrate.schema import Field, Schema
 
 
 def schema_rows(schema: Schema, notes: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    sources = {name: use.key for use in schema.tables for name in use.fields}
     roles: dict[str, tuple[str, str]] = {
-        field.name: (field.kind, _details(field, notes.get(field.name))) for field in schema.fields
+        field.name: (field.kind, _details(field, sources.get(field.name), notes.get(field.name)))
+        for field in schema.fields
     }
     roles |= {name: ("skipped", why) for name, why in schema.skipped.items()}
     roles |= {name: (role, "") for role, name in _special_columns(schema).items()}
@@ -20,13 +22,14 @@ def _special_columns(schema: Schema) -> dict[str, str]:
     return {role: name for role, name in schema.roles.items() if name}
 
 
-def _details(field: Field, note: str | None) -> str:
+def _details(field: Field, table_key: str | None, note: str | None) -> str:
     details = [
         "context" if field.context else "",
         field.time_format.upper() if field.holds_time and field.time_format != "epoch" else "",
         field.filled_in(field.traits.note),
         "id:weight" if field.weighted else "",
         f"with the embeddings of {field.table}" if field.table else "",
+        f"from the table of {table_key}" if table_key else "",
         f"read as missing: {', '.join(map(quoted, field.missing))}" if field.missing else "",
         note or "",
     ]
@@ -39,8 +42,9 @@ def schema_config(schema: Schema) -> str:
 
     lines = [f"{role} = {toml(name)}" for role, name in _special_columns(schema).items()]
     lines += [f"context = {toml([field.name for field in schema.fields if field.context])}", "ignore = ["]
-    lines += [*(f"    {toml(name)},  # {why}" for name, why in schema.skipped.items()), "]"]
-    for field in schema.fields:
+    skipped = schema.skipped | {field.name: field.traits.note for field in schema.fields if field.kind == "key"}
+    lines += [*(f"    {toml(name)},  # {why}" for name, why in skipped.items()), "]"]
+    for field in (each for each in schema.fields if each.name not in skipped):
         usual = vars(Field(field.name, field.kind, field.context))
         lines += ["", f"[fields.{toml(field.name)}]", f"kind = {toml(field.kind)}"]
         lines += [

@@ -17,7 +17,7 @@ def example_rows(discovered: Discovered, count: int, seed: int) -> list[dict[str
     """The first row has every field; the others have some missing and unseen values too."""
     rng = np.random.default_rng(seed)
     rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    for field in discovered.schema.fields:
+    for field in (each for each in discovered.schema.fields if each.slots):
         usual = _usual_values(field, discovered.samples[field.name])
         unusual = [None, _UNSEEN] if not (field.is_measured or field.holds_vector) else [None]
         for index, row in enumerate(rows):

@@ -6,7 +6,14 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from clickrate.discovery.column_kinds import detailed, discover_field, reason_to_skip
+from clickrate.discovery.column_kinds import (
+    detailed,
+    discover_field,
+    id_field,
+    looks_like_position,
+    looks_like_shuffled,
+    reason_to_skip,
+)
 from clickrate.discovery.column_sample import ColumnSample
 from clickrate.discovery.label_column import discover_label
 from clickrate.discovery.passing_ids import is_of_one_moment, recurs_later
@@ -16,7 +23,7 @@ from clickrate.field_kinds import FIELD_KINDS, MAX_LIST_LENGTH, Kind
 from clickrate.logs.log import Log, find_column
 from clickrate.logs.records import record_holding
 from clickrate.options import SchemaOptions, flag
-from clickrate.schema import LATEST_READINGS, Field, Readings, Schema
+from clickrate.schema import LATEST_READINGS, Field, Readings, Schema, TableUse
 from clickrate.values.cells import UNREADABLE
 from clickrate.values.labels import find_clicks
 
@@ -46,6 +53,7 @@ def discover_schema(
     impressions = named.one(options.impressions, "--impressions") or (
         known.impressions if known.impressions in columns else None
     )
+    shuffled = named.one(options.shuffled, "--shuffled") or (known.shuffled if known.shuffled in columns else None)
     ignored = named.all(options.ignore, "--ignore")
     _refuse_two_roles(
         {
@@ -54,30 +62,33 @@ def discover_schema(
             "the label": {label},
             "the weight": {weight},
             "the impressions": {impressions},
+            "--shuffled": {shuffled},
         }
     )
     skipped = {
         name: why
         for name, why in known.skipped.items()
-        if name in columns and name not in {*settings, *context, label, weight, impressions}
+        if name in columns and name not in {*settings, *context, label, weight, impressions, shuffled}
     }
     skipped |= dict.fromkeys(ignored, _IGNORED)
     handed_down = {field.name: field for field in known.fields}
+    keys = named.all(log.table_columns, "--table")
 
     def kind_of(name: str) -> Kind | None:
         kind: Kind | None = settings.get(name, {}).get("kind") or getattr(handed_down.get(name), "kind", None)
         return kind
 
     wanted = {name: "hashed" if name == label else kind_of(name) for name in columns if name not in skipped}
+    wanted |= dict.fromkeys(keys, "hashed")
     first = sample = SampledRows.first(log, wanted, SAMPLE_ROWS)
-    free = [name for name in wanted if name not in settings and name not in (weight, impressions)]
+    free = [name for name in wanted if name not in settings and name not in (weight, impressions, shuffled, *keys)]
     label = label or (find_clicks(free, log.name) if impressions else discover_label(free, first))
     if not impressions:
         sample = first.of_both_classes(wanted, label)
     samples = {
         name: ColumnSample(name, values)
         for name, values in sample.columns.items()
-        if name not in (label, weight, impressions)
+        if name not in (label, weight, impressions, shuffled)
     }
     undecided = {name for name in samples if kind_of(name) is None}
     late = _late_values(sample, [name for name in undecided if samples[name].constant])
@@ -87,15 +98,20 @@ def discover_schema(
     for name, profile in samples.items():
         profile = samples[name] = late.get(name, profile)
         own = settings.get(name, {})
+        if name in skipped:
+            continue
         if name in handed_down and own.get("kind") in (None, handed_down[name].kind):
             field = handed_down[name]
             if own.get("kind") == "vector":  # naming it again is how its length changes
                 field = replace(field, length=detailed(field, profile, None).length or field.length)
         elif name not in undecided:
             field = detailed(Field(name, own["kind"]), profile, options.separator)
+        elif not inherited and not options.position and name not in context and looks_like_position(profile):
+            field = Field(name, "position")
         else:
             try:
-                field = discover_field(profile, own.get("separator", None if declares_lists else options.separator))
+                separator = own.get("separator", None if declares_lists else options.separator)
+                field = id_field(profile) if name in keys else discover_field(profile, separator)
             except CellError as error:
                 raise DataError(
                     f"{log.name if name in late else sample.place(error.row)}: {name}: {error.problem}"
@@ -116,15 +132,24 @@ def discover_schema(
         if is_of_one_moment(field, [each for each in fields if each.name not in late], samples, sample):
             skipped[field.name] = "id of one moment"
             fields.remove(field)
-    if not fields:
+    if not any(field.slots for field in fields):
         raise DataError(f"{log.name} has no column to learn from; skipped: {quoted(skipped, 300)}")
 
+    for name in keys & skipped.keys():
+        del skipped[name]
+        fields.append(Field(name, "key", context=name in context, readings=readings))
+    if not (inherited or shuffled) and any(field.kind == "position" for field in fields):
+        shuffled = next((name for name in sorted(undecided - context) if looks_like_shuffled(samples[name])), None)
+        fields = [field for field in fields if field.name != shuffled]
+        skipped.pop(shuffled or "", None)
     order = {name: index for index, name in enumerate(handed_down)}  # a reordered file makes the same model
     fields.sort(key=lambda field: (not field.context, order.get(field.name, len(order))))
     skipped = {name: skipped[name] for name in columns if name in skipped}
     _refuse_unfit_tables(fields)
+    _refuse_unfit_position(fields, shuffled if options.shuffled else None)
+    tables = _table_uses(named, fields)
     return Discovered(
-        Schema(label, tuple(fields), tuple(columns), skipped, weight, impressions),
+        Schema(label, tuple(fields), tuple(columns), skipped, weight, impressions, shuffled, tables),
         samples,
         notes,
         samples.keys() - undecided,
@@ -181,8 +206,29 @@ def _refuse_two_roles(roles: dict[str, set[Any]]) -> None:
                 raise OptionError(f"{quoted(name)} is named both as {taken[name]} and as {role}")
 
 
+def _refuse_unfit_position(fields: list[Field], shuffled: str | None) -> None:
+    positions = [field.name for field in fields if field.kind == "position"]
+    if len(positions) > 1:
+        raise OptionError(f"a model has one position, and {quoted(positions)} are both named so; --ignore one")
+    if shuffled and not positions:
+        raise OptionError(f"--shuffled {shuffled} tells how slots were drawn; name the slot's column with --position")
+
+
+def _table_uses(named: _Named, fields: list[Field]) -> tuple[TableUse, ...]:
+    by_name, uses = {field.name: field for field in fields}, []
+    for name, columns in named.log.table_columns.items():
+        key = by_name[str(named.one(name, "--table"))]
+        if not key.holds_id:
+            raise OptionError(f"--table: the key {key.name} must hold one id, so it cannot be {key.kind}")
+        held = named.all(columns, "--table")
+        uses.append(TableUse(key.name, tuple(name for name in by_name if name in held)))
+    return tuple(uses)
+
+
 def _refuse_unfit_tables(fields: list[Field]) -> None:
-    owners = [field.name for field in fields if not (field.table or field.is_measured or field.holds_vector)]
+    owners = [
+        field.name for field in fields if field.slots and not (field.table or field.is_measured or field.holds_vector)
+    ]
     for field in fields:
         if field.kind == "history" and not field.table:
             raise OptionError(f"[fields.{field.name}]: a history needs table, the field whose ids it lists")

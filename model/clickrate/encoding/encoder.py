@@ -18,11 +18,13 @@ from clickrate.encoding.lookup import (
     TABLE,
     look_up,
 )
+from clickrate.encoding.position import NO_POSITIONS, Positions
 from clickrate.field_kinds import HASHED_SLOT, LIST_SLOT
 from clickrate.kernels.compiling import Array
 from clickrate.values.cells import MISSING, Cells
 from clickrate.version_files import ENCODER, VOCABULARY, map_array
 
+_SMALL = ("slots", "edges", "scaling", "standards", "positions")
 _NO_FIFTHS = np.empty(0, np.uint8)
 _NO_INTEGERS, _NO_WEIGHTS = np.empty(0, np.int32), np.empty(0, np.float32)
 
@@ -58,6 +60,7 @@ class Encoder:
     scaling: Array  # (F, 2) float64: what to subtract from a magnitude, and what to multiply it (or a weight) by
     standards: Array  # (rows, 2) float32: the same for a vector's components, by their rows of the table
     vocabulary: Array  # see vocabulary.py
+    positions: Positions = NO_POSITIONS
 
     @cached_property
     def list_slots(self) -> Array:
@@ -96,7 +99,8 @@ class Encoder:
         return Encoded(ids, values, bags, members, weights, owners, shared)
 
     def save(self, folder: Path) -> None:
-        np.savez(folder / ENCODER, slots=self.slots, edges=self.edges, scaling=self.scaling, standards=self.standards)
+        small = {name: np.asarray(value) for name, value in vars(self).items() if name in _SMALL}
+        np.savez(folder / ENCODER, allow_pickle=False, **small)
         np.save(folder / VOCABULARY, self.vocabulary)
 
     @classmethod
@@ -104,7 +108,8 @@ class Encoder:
         vocabulary = map_array(folder / VOCABULARY) if vocabulary is None else vocabulary
         with np.load(folder / ENCODER) as small:
             standards = small.get("standards", np.zeros((0, 2), np.float32))
-            return cls(_in_format_2(small["slots"]), small["edges"], small["scaling"], standards, vocabulary)
+            positions = Positions(*small.get("positions", NO_POSITIONS))
+            return cls(_in_format_2(small["slots"]), small["edges"], small["scaling"], standards, vocabulary, positions)
 
 
 def _in_format_2(slots: Array) -> Array:

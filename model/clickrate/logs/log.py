@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -29,34 +29,36 @@ logger = logging.getLogger(__name__)
 class Log:
     """Its columns are those of all its files."""
 
+    table_columns: Mapping[str, Sequence[str]] = {}  # by key: the columns that a side table adds
+
     def __init__(
         self, parts: Sequence[LogPart], dialect: Dialect, paths: Sequence[Path] = (), named: Sequence[str] = ()
     ) -> None:
         """A column of objects that is `named` by the user or by a schema stays whole."""
-        self._parts, self.dialect, self.paths, self._named = parts, dialect, paths, named
+        self.parts, self.dialect, self.paths, self.named = parts, dialect, paths, named
         self.settled = Settled()
 
     @cached_property
     def columns(self) -> list[str]:
         """With the fields of each record in its place."""
         stored, found = dict[str, None](), dict[str, None]()
-        for columns in dict.fromkeys(tuple(part.columns) for part in self._parts):
+        for columns in dict.fromkeys(tuple(part.columns) for part in self.parts):
             known = set(map(normal, stored))
             stored |= {column: None for column in columns if normal(column) not in known}
-        nested = {name for part in self._parts for name in part.source.nested if not find_column(name, self._named)}
+        nested = {name for part in self.parts for name in part.source.nested if not find_column(name, self.named)}
         for name in stored:
             found |= dict.fromkeys((name in nested and self._inner_columns(name)) or [name])
         return list(found)
 
     def _inner_columns(self, name: str) -> list[str]:
-        parts = (part for part in self._parts if name in part.source.nested)
+        parts = (part for part in self.parts if name in part.source.nested)
         try:
             return inner_columns(name, (table[name] for part in parts for table in part.tables({name: "record"})))
         except CellError:  # lists or text among the objects: those are ids
             return []
 
     def has(self, name: str) -> bool:
-        return any(part.has(name) for part in self._parts)
+        return any(part.has(name) for part in self.parts)
 
     @classmethod
     def open(cls, patterns: Sequence[str | Path], dialect: Dialect, expected: Expected | None = None) -> "Log":
@@ -89,8 +91,8 @@ class Log:
 
     @property
     def name(self) -> str:
-        more = len(self._parts) - 1
-        return self._parts[0].source.name + (f" (and {more} more)" if more else "")
+        more = len(self.parts) - 1
+        return self.parts[0].source.name + (f" (and {more} more)" if more else "")
 
     def column(self, name: str, asked_by: str) -> str:
         """The log's own spelling of a column that the user named."""
@@ -102,15 +104,15 @@ class Log:
 
     def batches(self, wanted: Wanted, readings: Readings = LATEST_READINGS) -> Iterator[Batch]:
         self._refuse_unknown(wanted)
-        return BatchReader(wanted, self.dialect, readings, self.settled).batches(self._parts)
+        return BatchReader(wanted, self.dialect, readings, self.settled).batches(self.parts)
 
     def batches_for(self, schema: Schema, wanted: Wanted, needed: Sequence[str | None] = ()) -> Iterator[Batch]:
         """For a model to learn from or to score. Every file must have the `needed` columns, and some field."""
         self._refuse_unknown(wanted)
-        in_files = set(map(normal, {column for part in self._parts for column in part.source.columns}))
+        in_files = set(map(normal, {column for part in self.parts for column in part.source.columns}))
         stored_fields = [name for name in schema.names if normal(name) in in_files]
         lacked_by: dict[str, list[str]] = {}
-        for part in self._parts:
+        for part in self.parts:
             source, columns = part.source, part.columns
             lacking = [name for name in wanted if not part.has(name)]
             unrelated = not source.sparse and stored_fields and set(stored_fields) <= set(lacking)
@@ -125,7 +127,7 @@ class Log:
 
     def _refuse_unknown(self, wanted: Wanted) -> None:
         lacking = [name for name in wanted if not self.has(name)]
-        if lacking and not all(part.source.sparse for part in self._parts):
+        if lacking and not all(part.source.sparse for part in self.parts):
             raise _no_column(self.name, lacking, [name for name in self.columns if name not in wanted])
 
 

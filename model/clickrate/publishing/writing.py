@@ -118,7 +118,7 @@ def _judge_int8(trained: TrainedModel, fp32: Model, network: Network) -> Int8:
         relative_mean_ctr=abs(after.mean_ctr / before.mean_ctr - 1),
         logit_error_p99=float(np.quantile(abs(rounded - exact), 0.99)),
         logit_error_max=abs(rounded - exact).max(),
-        sample_logits=int8.logits(int8.read(trained.examples)).tolist(),
+        sample_logits=network.logits(int8.encoder.encode(int8.read(trained.examples))).tolist(),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from clickrate.encoding.encoder import Encoder
+from clickrate.encoding.position import logits_times
 from clickrate.errors import ClickrateError, VersionError, needs_train_extra
 from clickrate.footprint import row_bytes
 from clickrate.kernels.compiling import Array
@@ -35,7 +36,7 @@ class Model:
 
     def __init__(self, schema: Schema, encoder: Encoder, network: Network, reader: RequestReader | None = None) -> None:
         self.schema, self.encoder, self.network = schema, encoder, network
-        self.reader = reader or RequestReader(schema)
+        self.reader, self._position = reader or RequestReader(schema), schema.position_column
 
     def predict(self, impressions: Any, context: Mapping[str, Any] | None = None) -> Array:
         """The click probability of each impression, as float64.
@@ -58,12 +59,18 @@ class Model:
     def logits(self, cells: Cells, tally: Array | None = None) -> Array:
         rows = len(cells.words)
         if rows <= _ENCODED_AT_ONCE:
-            return self.network.logits(self.encoder.encode(cells, tally))
+            return self.in_position(self.network.logits(self.encoder.encode(cells, tally)), cells)
         parts = (cells.take(slice(start, start + _ENCODED_AT_ONCE)) for start in range(0, rows, _ENCODED_AT_ONCE))
         if self.threads == 1 or tally is not None:
             return np.concatenate([self.logits(part, tally) for part in parts])
         with ThreadPoolExecutor(self.threads) as pool:  # the kernels and the runtimes all release the GIL
             return np.concatenate(list(pool.map(self.logits, parts)))
+
+    def in_position(self, logits: Array, cells: Cells) -> Array:
+        """From the network's logits to those of the slot that each row names."""
+        if self._position is None:
+            return logits
+        return logits_times(logits, self.encoder.positions.factors_of(cells.words[:, self._position]))
 
 
 class Scorer(Model):
@@ -109,7 +116,8 @@ class Scorer(Model):
     def _check_samples(self) -> None:
         samples, int8 = self.manifest.samples, self.runtime.precision == "int8" and self.manifest.int8
         expected, bound = (int8.sample_logits, _INT8_AGREEMENT) if int8 else (self.manifest.sample_logits, AGREEMENT)
-        mixed, ranking = self.logits(self.read(samples)), self.encoder.encode(self.read([{}, {}], samples[0]))
+        mixed = self.network.logits(self.encoder.encode(self.read(samples)))
+        ranking = self.encoder.encode(self.read([{}, {}], samples[0]))
         ranked = replace(self.network, always_fold=True).logits(ranking)
         error = abs(np.concatenate([mixed - expected, ranked - expected[0]])).max()
         if not error <= bound:

@@ -26,7 +26,7 @@ def score_batch(batch: list[ScoringRequest]) -> ScoredBatch:
     tally = scorer.encoder.new_tally()
     encoded = scorer.encoder.encode(cells, tally)
     encoded_at = perf_counter()
-    ctr = sigmoid(scorer.network.logits(encoded))
+    ctr = sigmoid(scorer.in_position(scorer.network.logits(encoded), cells))
     scored_at = perf_counter()
     replies, start = [], 0
     for request in batch:
