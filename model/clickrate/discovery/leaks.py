@@ -55,7 +55,7 @@ def _giveaways(
     # Where the sample has few clicks, all the log's are few enough to rank.
     ranked = None if clicked.sum() >= _MANY_CLICKS else np.union1d(sample, np.flatnonzero(log.clicks))
     for column, field in enumerate(schema.fields):
-        if field.name.casefold() in trusted:
+        if field.name.casefold() in trusted or field.kind == "key":  # no score depends on a key itself
             continue
         own, whole = np.ascontiguousarray(words[:, column]), log.cells.words[:, column]
         if log.impressions is not None:

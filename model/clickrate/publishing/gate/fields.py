@@ -124,16 +124,17 @@ def field_faults(trained: TrainedModel, live: Scorer, scores_are_off: bool) -> I
         ]
         # Part of a day, or of a week, may have just one value of a field that follows the calendar.
         fewest_values = 100 if latest or trained.record.continues else 5
+        counted = [column for column in columns if column.field.slots]  # a version knows the values of no others
         faults = [
             fault
             for column in columns
             if (
-                fault := _moved(column, columns, earlier)
+                fault := (column.field.slots and _moved(column, counted, earlier))
                 or _gone_missing(column, earlier)
                 or _rescaled(column, earlier, _SUSPECT_SCALE if scores_are_off else _OTHER_SCALE)
-                or _collapsed(column, earlier, fewest_values)
+                or (column.field.slots and _collapsed(column, earlier, fewest_values))
             )
-        ] or list(filter(None, [_respelled(columns, earlier)]))
+        ] or list(filter(None, [_respelled(counted, earlier)]))
         yield from (f"in the last tenth of the rows, {fault}" if latest else fault for fault in faults)
         if faults:
             return
@@ -157,7 +158,7 @@ def _gone_missing(column: _Column, earlier: _EarlierLog) -> str | None:
     rows, before = len(column.values), max(each.missing for each in earlier.profiles(column.field))
     missing, how = column.profile.missing, "missing"
     values, shares = column.shares
-    top = 0 if column.follows_time else shares.max(initial=0) * (1 - missing)
+    top = 0 if column.follows_time or not column.field.slots else shares.max(initial=0) * (1 - missing)
     if top > _MORE_MISSING / 2 and (word := earlier.placeholders(column.field).get(int(values[shares.argmax()]))):
         missing, how = missing + top, f'missing or "{word}"'
     chance = 3 * np.sqrt(max(missing * (1 - missing), 0) / rows)
