@@ -1,0 +1,1 @@
+"""Logs that are put together from several: impressions with their clicks, and with side tables."""
