@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Idle threads of torch and of NumPy's BLAS would spin, on cores that the other workers need.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 
 import pytest
 from hypothesis import settings
@@ -16,13 +19,25 @@ from support import Server, mixed_log, train, write
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+# One for each worker to start on. They compile different kernels, which every later test finds in the cache.
+FIRST_FILES = ["test_checked_mode.py", "test_open_inference.py", "test_cache.py"]
+# Then the longest, so that the workers finish together.
+LONG_FILES = ["test_export.py", "test_verdict.py", "test_retraining.py", "test_memory.py", "test_processes.py"]
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {name: rank for rank, name in enumerate(FIRST_FILES + LONG_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def quicker_exports():
-    """The suite publishes a hundred times. torch builds the same table of ONNX operators anew for each graph."""
+    """The suite publishes a hundred times. torch builds the same tables of operators anew for each graph."""
+    from torch._export import utils
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 
     ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
+    utils._materialize_cpp_cia_ops = cache(utils._materialize_cpp_cia_ops)
     gc.freeze()  # or each full collection walks every imported module
 
 
@@ -52,7 +67,7 @@ def own_models(tmp_path, models):
 
 @pytest.fixture(scope="session")
 def server(models):
-    with Server(models) as running:
+    with Server(models, "--poll-seconds", 0.5) as running:  # its folder never changes
         yield running
 
 

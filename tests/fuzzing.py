@@ -8,12 +8,14 @@ import sys
 from pathlib import Path
 
 rng = random.Random(0)
+# The checks are the same at any level of optimisation, and a low one compiles sooner. One setting, so one cache.
+BOUNDS_CHECKS = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "1"}
 
 
 def run_with_bounds_checks(script, *arguments):
     """In a process of its own, whose kernels are compiled with the checks. Gives the JSON that it prints."""
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "PYTHONPATH": path}
+    environment = os.environ | BOUNDS_CHECKS | {"PYTHONPATH": path}
     run = subprocess.run([sys.executable, script, *arguments], env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     return json.loads(run.stdout)

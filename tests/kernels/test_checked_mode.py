@@ -11,6 +11,7 @@ import pytest
 
 from clickrate.kernels.compiling import load_word, prefetch
 from clickrate.kernels.simd import load, load_first, store, store_first, transpose, zeros
+from fuzzing import BOUNDS_CHECKS, run_with_bounds_checks
 
 SIZE = 256
 # For each: the operation, the array's type, and the last index at which it stays inside.
@@ -44,8 +45,7 @@ def refused(operation, dtype, last):
 
 @pytest.fixture(scope="module")
 def checked():
-    env = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
-    return json.loads(subprocess.run([sys.executable, __file__], env=env, stdout=subprocess.PIPE, check=True).stdout)
+    return run_with_bounds_checks(__file__)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -71,7 +71,7 @@ def test_the_training_and_input_kernels_stay_inside_their_arrays(request):
     ]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
 
-    run = subprocess.run(command, env=os.environ | {"NUMBA_BOUNDSCHECK": "1"}, capture_output=True, text=True)
+    run = subprocess.run(command, env=os.environ | BOUNDS_CHECKS, capture_output=True, text=True)
 
     assert run.returncode == 0, run.stdout
 

@@ -1,6 +1,7 @@
 """At the limit of 300 fields. Narrow layers keep these quick, and leave a row as wide as it is by default."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -54,8 +55,9 @@ def wide_log(rows):
 def test_no_stage_holds_the_products_of_all_its_rows(tmp_path, rows, options):
     """Those of this many rows take over 1.5 GiB, in a step, a validation, a check, a calibration or a scoring."""
     arguments = write(tmp_path / "wide.parquet", wide_log(2 * rows)), tmp_path / "models", json.dumps(options)
+    env = os.environ | {"THP_MEM_ALLOC_ENABLE": "1"}  # torch then takes huge pages, and spares a million faults
 
-    run = subprocess.run([sys.executable, "-c", PROGRAM, *arguments], capture_output=True, text=True)
+    run = subprocess.run([sys.executable, "-c", PROGRAM, *arguments], env=env, capture_output=True, text=True)
 
     assert run.returncode == 0, run.stderr
     outcome = json.loads(run.stdout)
