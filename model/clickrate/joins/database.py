@@ -22,7 +22,7 @@ def database(scratch: Path | None) -> Iterator[Database]:
     try:
         spill = tempfile.TemporaryDirectory(prefix="clickrate-join-", dir=scratch)
     except OSError as error:
-        raise _no_room(scratch, error.strerror) from None
+        raise no_room(scratch, error.strerror) from None
     settings: dict[str, Any] = {
         "memory_limit": f"{memory}B",
         "threads": max(1, min(allowed_cpus(), memory // _BYTES_A_THREAD)),
@@ -36,10 +36,10 @@ def database(scratch: Path | None) -> Iterator[Database]:
         try:
             yield connection
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise _no_room(scratch, str(error).partition("\n")[0]) from None
+            raise no_room(scratch, str(error).partition("\n")[0]) from None
 
 
-def _no_room(scratch: Path | None, why: str | None) -> DataError:
+def no_room(scratch: Path | None, why: str | None) -> DataError:
     return DataError(
         f"the join cannot keep its scratch files in {scratch or tempfile.gettempdir()}: {why}. "
         "Choose another folder with --scratch or TMPDIR"

@@ -17,6 +17,7 @@ FORMATS: tuple[type[File], ...] = (ParquetFile, OrcFile, ArrowIpcFile, JsonLines
 
 _EXPORT = "export it as Parquet or CSV"
 _REFUSED_STARTS = {
+    rb"clickrate served log, ": "part of a served log; give its whole folder, to train, evaluate, inspect or results",
     rb"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
     rb"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
     rb".{257}ustar[\0 ][0 ][0\0]": "a tar archive; unpack it",

@@ -1,0 +1,68 @@
+"""A logged request's rows, with their raw values as they were scored."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from clickrate.served.records import Layout, Scored
+from clickrate.values.packed import OMITTED
+
+_BETWEEN_CELLS = b"\xff"  # part of this format too, whatever becomes of the tables'
+_BLANKS = "".join(map(chr, range(33)))
+_decode_scored = msgspec.msgpack.Decoder(Scored).decode
+_split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_decode = msgspec.msgpack.Decoder().decode
+
+
+class LoggedRecord:
+    """A row's `place` counts within its request. For a slate that is not its index."""
+
+    def __init__(self, record: bytes, layouts: dict[int, Layout]) -> None:
+        self.scored = scored = _decode_scored(record)
+        self.layout, self._starts = layouts[scored.layout], [0, *accumulate(scored.rows)]
+        self._tables = [(text, np.frombuffer(starts, "<i8")) for text, starts in scored.tables]
+        self._ctr = np.frombuffer(scored.ctr, "<f8")
+
+    def places(self, request: int, indices: Sequence[int]) -> list[int | None]:
+        if self.scored.slate:
+            return list(map({index: place for place, index in enumerate(self.scored.slate.index)}.get, indices))
+        return [index if index < self.scored.rows[request] else None for index in indices]
+
+    def ctr(self, request: int, place: int) -> float:
+        return float(self._ctr[self._starts[request] + place])
+
+    def values(self, request: int, places: Sequence[int]) -> list[list[Any]]:
+        """A value for each of the layout's columns, or None."""
+        packed, slate, width = _split(self.scored.packed[request]), self.scored.slate, len(self.layout.columns)
+        context = [None if value == OMITTED else value for value in _decode(packed[0]) or [None] * width]
+        rows = []
+        for place in places:
+            row = context.copy()
+            if slate:
+                for column, values in slate.columns.items():
+                    row[column] = values[place]
+            else:
+                own = _decode(packed[place + 1])
+                for column, value in enumerate(own, width - len(own)):
+                    if value != OMITTED:
+                        row[column] = value
+            self._fill(row, self._starts[request] + place)
+            rows.append(row)
+        return rows
+
+    def _fill(self, row: list[Any], at: int) -> None:
+        for (text, starts), columns in zip(self._tables, self.layout.tables, strict=True):
+            for column, cell in zip(columns, text[starts[at] : starts[at + 1]].split(_BETWEEN_CELLS), strict=False):
+                if column >= 0 and cell and _is_missing(row[column], self.layout.blanks.get(column, ())):
+                    row[column] = cell.decode(errors="replace")
+
+
+def _is_missing(value: Any, blanks: Sequence[str]) -> bool:
+    if isinstance(value, str):
+        return not (text := value.strip(_BLANKS)) or text.lower() in blanks
+    if isinstance(value, list):
+        return all(_is_missing(member, ()) for member in value)
+    return value is None or value == {}
