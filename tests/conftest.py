@@ -2,7 +2,7 @@ import gc
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -14,6 +14,7 @@ import pytest
 from hypothesis import settings
 
 from clickrate_service.cli import main
+from shop import Shop
 from support import Server, mixed_log, train, write
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -58,6 +59,17 @@ def models(tmp_path_factory, log_file):
     folder = tmp_path_factory.mktemp("trained") / "models"
     train(folder, log_file, context="user_id,interests,device,when", hashed="session", hash_buckets=512, epochs=4)
     return folder
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A model with three side tables and a position. Tests that change it take `own_shop`."""
+    return Shop.trained(tmp_path_factory.mktemp("shop"))
+
+
+@pytest.fixture
+def own_shop(tmp_path, shop):
+    return replace(shop, models=shutil.copytree(shop.models, tmp_path / "models"))
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from clickrate.discovery.log_schema import discover_schema
+from clickrate.join_options import NO_JOINS
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
 from clickrate.options import training_options
@@ -64,10 +65,12 @@ def write(path, table):
     return path
 
 
-def train(models, *data, valid=(), continue_from=None, fresh=False, share=1.0, **options):
+def train(models, *data, valid=(), continue_from=None, fresh=False, share=1.0, joins=NO_JOINS, **options):
     from clickrate.commands.train import train_into
 
-    return train_into(models, list(map(str, data)), SMALL | options, list(map(str, valid)), continue_from, fresh, share)
+    return train_into(
+        models, list(map(str, data)), SMALL | options, list(map(str, valid)), continue_from, fresh, share, joins
+    )
 
 
 def read(*paths, schema=None, **options):

@@ -11,6 +11,7 @@ import typer
 
 from clickrate.errors import OptionError, needs_train_extra
 from clickrate.flags import with_flags
+from clickrate.join_options import Joins
 from clickrate.options import (
     Dialect,
     EvaluationOptions,
@@ -32,6 +33,17 @@ Data = Annotated[
 Models = Annotated[Path, typer.Argument(metavar="MODELS", help="A folder of versions, or one version's folder.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Options in TOML. Flags override it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Clicks = Annotated[
+    list[str] | None, typer.Option(metavar="DATA", help="A separate click log, which labels the impressions.")
+]
+On = Annotated[str | None, typer.Option(metavar="NAME,...", help="The column that joins a click to its impression.")]
+Window = Annotated[str | None, typer.Option(metavar="TIME", help="How long a click may take. Default: 10m.")]
+Tables = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FILE:KEY[:TIME]", help="A side table, joined by its key, and as of its time. Repeat it for more."
+    ),
+]
 
 app = typer.Typer(
     help="From a click log to a running click-through-rate service.",
@@ -63,6 +75,10 @@ def train(
     valid: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="Validation rows. Some are held out if left out.")
     ] = None,
+    clicks: Clicks = None,
+    on: On = None,
+    window: Window = None,
+    table: Tables = None,
     config: Config = None,
     continue_from: Annotated[
         Path | None, typer.Option("--from", metavar="MODELS", help="Continue this version on new rows.")
@@ -83,9 +99,10 @@ def train(
     share = 0.0 if no_promote else canary or 1.0
     given = read_config(config) | given
     checked(Options, given)
+    joins = Joins(clicks or (), on, window, table or ())
     with needs_train_extra("train"):
         from clickrate.commands.train import train_into
-    published = train_into(out, data, given, valid or (), continue_from, fresh, share)
+    published = train_into(out, data, given, valid or (), continue_from, fresh, share, joins)
     if not published:
         return
     part = {"live": "live", "canary": f"a canary for {share:g} of the requests", "withheld": "NOT live"}[published.role]
@@ -104,6 +121,10 @@ def train(
 def inspect(
     data: Data,
     given: Given,
+    clicks: Clicks = None,
+    on: On = None,
+    window: Window = None,
+    table: Tables = None,
     config: Config = None,
     write_config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Write the schema as a config to edit.")
@@ -115,7 +136,7 @@ def inspect(
         from clickrate.commands.inspect import inspect_log
     if write_config and write_config.exists():
         raise OptionError(f"--write-config: {write_config} exists, and may hold your edits; choose another name")
-    inspect_log(data, options, write_config)
+    inspect_log(data, options, write_config, Joins(clicks or (), on, window, table or ()))
 
 
 @app.command()
@@ -150,6 +171,9 @@ def evaluate(
     against: Annotated[
         str | None, typer.Option(metavar="VERSION", help="Compare with this version: its name in MODELS, or a folder.")
     ] = None,
+    clicks: Clicks = None,
+    on: On = None,
+    window: Window = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a version on labelled files."""
@@ -159,7 +183,13 @@ def evaluate(
 
     other = against and _scorer(Path(against) if Path(against).is_dir() else Store(models).folder(against), dict(given))
     scorer = _scorer(models, given)
-    result = evaluation.evaluate(scorer, data, checked(EvaluationOptions, {**scorer.dialect, **given}), other or None)
+    result = evaluation.evaluate(
+        scorer,
+        data,
+        checked(EvaluationOptions, {**scorer.dialect, **given}),
+        other or None,
+        Joins(clicks or (), on, window),
+    )
     print(json.dumps(result, indent=1) if as_json else evaluation.as_text_table(result))
 
 
@@ -177,6 +207,23 @@ def explain(
     explanations = why.explain(_scorer(models, {}), request.read())
     tables = (f"impressions[{index}]: ctr {each.ctr:.6f}\n{each}" for index, each in enumerate(explanations))
     print(json.dumps([asdict(each) for each in explanations], indent=1) if as_json else "\n\n".join(tables))
+
+
+@app.command()
+@with_flags(Dialect)
+def table(
+    models: Annotated[Path, typer.Argument(metavar="MODELS", help="The folder of versions that keeps the table.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="The rows, in any format. Columns that it lacks keep their values.")
+    ],
+    key: Annotated[str, typer.Option(metavar="NAME", help="The key column, which says which table.")],
+    given: Given,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete the rows that have these keys.")] = False,
+) -> None:
+    """Add, change or delete rows of a side table, all or none. Running servers follow."""
+    with needs_train_extra("table"):
+        from clickrate.commands.table import change_table
+    print(change_table(models, file, key, delete, given))
 
 
 @app.command()

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-TRAIN_EXTRA = {"dateutil", "matplotlib", "onnx", "onnxscript", "pyarrow", "sklearn", "torch", "tqdm"}
+TRAIN_EXTRA = {"dateutil", "duckdb", "matplotlib", "onnx", "onnxscript", "pyarrow", "sklearn", "torch", "tqdm"}
 
 
 class ClickrateError(Exception):

@@ -1,6 +1,6 @@
 """What a model reads from a log: its label, its fields and their kinds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -102,10 +102,10 @@ class Field:
 
 @dataclass(frozen=True)
 class TableUse:
-    """A side table fills in these fields, where a row has its key and lacks them."""
+    """A side table fills in these columns, where a row has its key and lacks them."""
 
     key: str
-    fields: tuple[str, ...]
+    columns: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,19 @@ class Schema:
     def roles(self) -> dict[str, str | None]:
         """The columns that are no fields, by the option that names each."""
         return {"label": self.label, "weight": self.weight, "impressions": self.impressions, "shuffled": self.shuffled}
+
+    @property
+    def optional(self) -> set[str]:
+        """Fields whose columns a file may lack, when it is scored."""
+        return {field.name for field in self.fields if not field.slots}.union(*(use.columns for use in self.tables))
+
+    def filled_from(self, columns: Iterable[int]) -> set[int]:
+        """The columns that tables fill in by these, and by those in turn."""
+        names, known, filled = self.names, set(columns), set[int]()
+        for use in self.tables:
+            if names.index(use.key) in known | filled:
+                filled |= {column for column, name in enumerate(names) if name in use.columns}
+        return filled
 
     @property
     def position_column(self) -> int | None:

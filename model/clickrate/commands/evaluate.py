@@ -1,15 +1,19 @@
 """Measure a version on labelled files, by segment, or against another version."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from clickrate import metrics
+from clickrate.commands.data import open_labelled, with_tables_of
 from clickrate.commands.unfamiliar_values import UnfamiliarValues
 from clickrate.errors import DataError
+from clickrate.join_options import NO_JOINS, Joins
 from clickrate.kernels.compiling import Array
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log, as_written, find_column, wanted_fields
@@ -56,10 +60,15 @@ class _Columns:
 
 
 def evaluate(
-    scorer: Scorer, paths: Sequence[str], options: EvaluationOptions, against: Scorer | None = None
+    scorer: Scorer,
+    paths: Sequence[str],
+    options: EvaluationOptions,
+    against: Scorer | None = None,
+    joins: Joins = NO_JOINS,
 ) -> dict[str, Any]:
-    log = Log.open(paths, options, Expected.of(scorer.schema))
-    label = log.column(options.label or scorer.schema.label, "the label")
+    say, named = partial(print, file=sys.stderr), options.label or scorer.schema.label
+    log, _, labelled_as = open_labelled(paths, options, Expected.of(scorer.schema), joins, named, None, say)
+    label = log.column(labelled_as or named, "the label")
     if options.impressions:
         impressions: str | None = log.column(options.impressions, "--impressions")
     else:  # a model of a report may be measured on a log
@@ -90,6 +99,7 @@ def _read(
     options: EvaluationOptions,
     unfamiliar: UnfamiliarValues | None = None,
 ) -> _Columns:
+    log = with_tables_of(scorer, log)
     weight, group, by = (
         name and log.column(name, f"--{flag}")
         for flag, name in (("weight", options.weight), ("group", options.group), ("by", options.by))

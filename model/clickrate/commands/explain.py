@@ -14,7 +14,7 @@ from clickrate.errors import quoted
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
 from clickrate.schema import Field
-from clickrate.scoring.scorer import Model
+from clickrate.scoring.model import Model
 from clickrate.terminal import aligned
 from clickrate.values.cells import MISSING, Cells, as_bytes
 from clickrate.values.lists import components
@@ -47,8 +47,10 @@ class Explanation:
 def explain(model: Model, body: bytes) -> list[Explanation]:
     request = model.reader.parse(body)
     cells, (context, *rows) = model.reader.cells([request]), msgspec.msgpack.decode(request.packed)
-    fields, explanations = model.schema.fields, []
-    for words, row in zip(cells.words, rows, strict=True):
+    fields, explanations, sent, cells = model.schema.fields, [], cells.words.copy(), model.filled(cells)
+    keys = {use.key for use in model.schema.tables}
+    for words, own_words, row in zip(cells.words, sent, rows, strict=True):
+        from_tables = model.filler.texts_by_column(words) if model.filler else {}
         row = [OMITTED] * (len(model.reader.names) - len(row)) + row
         tally = model.encoder.new_tally()
         logit = model.logits(Cells(words[None], cells.heap), tally)
@@ -58,12 +60,17 @@ def explain(model: Model, body: bytes) -> list[Explanation]:
             value = context[column] if context and row[column] == OMITTED else row[column]
             counts = tally[model.encoder.slots[:, COLUMN] == column].sum(0)
             missing = words[column] == MISSING
+            state = _state(counts) if field.slots else "missing" if missing else "known"
+            if own_words[column] != words[column]:
+                value, state = from_tables[column], f"{state}, from a table"
+            elif field.name in keys and column not in from_tables and not missing:
+                state += ", not in its table"
             read_as, moved = (
                 (None, 0.0)
                 if missing
                 else (_read_as(model, field, value, words[column], cells.heap), float(logit[0] - without[column]))
             )
-            effects.append(Effect(field.name, read_as, _state(counts), moved))
+            effects.append(Effect(field.name, read_as, state, moved))
         explanations.append(Explanation(float(sigmoid(logit)[0]), sorted(effects, key=lambda each: -abs(each.logit))))
     return explanations
 

@@ -1,15 +1,19 @@
 """`clickrate inspect`: what training would make of a log, from its first rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from clickrate.commands.data import open_labelled
+from clickrate.commands.training_tables import TrainingTables
 from clickrate.discovery.describe import schema_config, schema_rows
 from clickrate.discovery.leaks import LabelledCells, refuse_leaks
 from clickrate.discovery.log_schema import discover_schema
+from clickrate.join_options import NO_JOINS, Joins
 from clickrate.logs.header import Expected
-from clickrate.logs.log import Log, as_written, wanted_fields
+from clickrate.logs.log import as_written, wanted_fields
 from clickrate.options import SchemaOptions, refuse_reweighted_report
 from clickrate.terminal import aligned
 from clickrate.values.arrow import read_training_table
@@ -18,9 +22,11 @@ from clickrate.values.labels import LabelReader
 from clickrate.values.reports import read_report
 
 
-def inspect_log(data: Sequence[str], options: SchemaOptions, config: Path | None) -> None:
+def inspect_log(data: Sequence[str], options: SchemaOptions, config: Path | None, joins: Joins = NO_JOINS) -> None:
     """Prints the schema, then raises what would stop training in the first rows."""
-    log = Log.open(data, options, Expected(options.named_columns()))
+    log, _, label = open_labelled(data, options, Expected(options.named_columns()), joins, options.label, None, print)
+    options = replace(options, label=label)
+    log = TrainingTables(joins.tables, log, options).joined(log)
     discovered = discover_schema(log, options)
     schema = discovered.schema
     print(aligned(schema_rows(schema, discovered.notes)), flush=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from clickrate.commands.data import with_tables_of
 from clickrate.commands.unfamiliar_values import UnfamiliarValues
 from clickrate.errors import DataError, OptionError
 from clickrate.kernels.sigmoid import sigmoid
@@ -18,7 +19,7 @@ from clickrate.scoring.scorer import Scorer
 
 
 def score_files(model: Scorer, paths: Sequence[str], out: Path, keep: Sequence[str], dialect: Dialect) -> int:
-    log = Log.open(paths, dialect, replace(Expected.of(model.schema), blank_rows=True))
+    log = with_tables_of(model, Log.open(paths, dialect, replace(Expected.of(model.schema), blank_rows=True)))
     if out.exists() and any(out.samefile(path) for path in log.paths):
         raise OptionError(f"--out: {out} is one of the inputs, and would be lost")
     kept = [find_column(log.column(name, "--keep"), model.schema.names) or log.column(name, "--keep") for name in keep]

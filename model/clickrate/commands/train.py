@@ -7,12 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from clickrate.commands.data import open_labelled
+from clickrate.commands.training_tables import TrainingTables
 from clickrate.errors import DivergenceError, OptionError, VersionError
+from clickrate.join_options import NO_JOINS, Joins
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
 from clickrate.options import training_options
 from clickrate.publishing.publish import Published, publish
 from clickrate.schema import LATEST_READINGS, Readings
+from clickrate.training.console import Console
 from clickrate.training.machine import training_machine
 from clickrate.training.run import Run
 from clickrate.training.trained_model import Parent
@@ -28,6 +32,7 @@ def train_into(
     continue_from: Path | None = None,
     fresh: bool = False,
     share: float = 1.0,
+    joins: Joins = NO_JOINS,
 ) -> Published | None:
     """`share` is as in `publish`. Under torchrun only the first process publishes, and the others give None."""
     _refuse_unwritable(models)
@@ -40,11 +45,19 @@ def train_into(
     if inherited and "context" in given:  # even an empty one replaces it
         inherited = replace(inherited, fields=tuple(replace(field, context=False) for field in inherited.fields))
     with training_machine(options) as machine:
-        log = Log.open(data, options, Expected.of(earlier.fields) if earlier else Expected(options.named_columns()))
-        run = Run(log, options, inherited, parent, _live_readings(models))
-        valid_log = Log.open(valid, options, Expected.of(run.schema)) if valid else None
-        if earlier and options.verbose and machine.rank == 0:
-            print(f"Taking the schema and options of {earlier.version}, where flags do not say otherwise.")
+        say = Console(options.verbose and machine.rank == 0).say
+        expected = Expected.of(earlier.fields) if earlier else Expected(options.named_columns())
+        label = options.label or (inherited.label if inherited and joins.clicks else None)
+        log, valid_log, label = open_labelled(data, options, expected, joins, label, options.scratch, say, valid)
+        options = replace(options, label=label)
+        tables = TrainingTables(
+            joins.tables, log, options, inherited, models, parent.folder.resolve().parent if parent else None
+        )
+        run = Run(tables.joined(log), options, inherited, parent, _live_readings(models))
+        tables.refuse_unreadable(run.schema)
+        valid_log = tables.joined(valid_log or Log.open(valid, options, Expected.of(run.schema))) if valid else None
+        if earlier:
+            say(f"Taking the schema and options of {earlier.version}, where flags do not say otherwise.")
         try:
             trained = run.train(valid_log, machine, checkpoints=models)
         except DivergenceError:
@@ -52,7 +65,13 @@ def train_into(
             raise
         if machine.rank:
             return None
+        tables.add_what_no_version_reads()
         published = publish(trained, models, share)
+        if published.role == "withheld":
+            for command in tables.commands_to_change_rows():
+                say(f"The rows that servers use are unchanged. To change them: {command}")
+        else:
+            tables.change_rows()
         run.forget_checkpoint()
         return published
 

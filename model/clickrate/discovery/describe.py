@@ -8,7 +8,7 @@ from clickrate.schema import Field, Schema
 
 
 def schema_rows(schema: Schema, notes: Mapping[str, str]) -> list[tuple[str, str, str]]:
-    sources = {name: use.key for use in schema.tables for name in use.fields}
+    sources = {name: use.key for use in schema.tables for name in use.columns}
     roles: dict[str, tuple[str, str]] = {
         field.name: (field.kind, _details(field, sources.get(field.name), notes.get(field.name)))
         for field in schema.fields

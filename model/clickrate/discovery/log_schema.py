@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -81,7 +82,8 @@ def discover_schema(
     wanted = {name: "hashed" if name == label else kind_of(name) for name in columns if name not in skipped}
     wanted |= dict.fromkeys(keys, "hashed")
     first = sample = SampledRows.first(log, wanted, SAMPLE_ROWS)
-    free = [name for name in wanted if name not in settings and name not in (weight, impressions, shuffled, *keys)]
+    joined_in = named.all(chain(*log.table_columns.values()), "--table")
+    free = [name for name in wanted if name not in {*settings, weight, impressions, shuffled, *keys, *joined_in}]
     label = label or (find_clicks(free, log.name) if impressions else discover_label(free, first))
     if not impressions:
         sample = first.of_both_classes(wanted, label)
@@ -221,7 +223,7 @@ def _table_uses(named: _Named, fields: list[Field]) -> tuple[TableUse, ...]:
         if not key.holds_id:
             raise OptionError(f"--table: the key {key.name} must hold one id, so it cannot be {key.kind}")
         held = named.all(columns, "--table")
-        uses.append(TableUse(key.name, tuple(name for name in by_name if name in held)))
+        uses.append(TableUse(key.name, tuple(name for name in named.columns if name in held)))
     return tuple(uses)
 
 

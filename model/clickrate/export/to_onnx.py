@@ -10,7 +10,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from clickrate.export.graphs import Folded, General
+from clickrate.export.graphs import General, Served
 from clickrate.nn.pnn import WholeModel
 from clickrate.version_files import EMBEDDINGS, WHOLE_GRAPH
 
@@ -42,7 +42,7 @@ def _export(module: nn.Module, example: tuple[Tensor, ...], names: list[str], sh
     return model
 
 
-def served_graph(module: General | Folded) -> onnx.ModelProto:
+def served_graph(module: Served) -> onnx.ModelProto:
     example = module.example(_EXAMPLE_ROWS)
     shapes = [_ANY_LENGTH if len(each) > 1 else None for each in example]
     model = _export(module, example, ["items", "context"][: len(example)], shapes)

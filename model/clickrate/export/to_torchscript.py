@@ -1,4 +1,4 @@
-"""The TorchScript file: called, it is the whole model; its `general` and `folded` modules are what serving runs."""
+"""The TorchScript file: called, it is the whole model; its inner modules are what serving runs."""
 
 import shutil
 import warnings
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from clickrate.export.graphs import Folded, General
+from clickrate.export.graphs import Served
 from clickrate.export.to_onnx import whole_example
 from clickrate.nn.pnn import WholeModel
 from clickrate.version_files import TORCHSCRIPT
@@ -28,7 +28,7 @@ class Bundle(nn.Module):
         return logits
 
 
-def write_torchscript(model: WholeModel, served: dict[str, General | Folded], folder: Path) -> None:
+def write_torchscript(model: WholeModel, served: dict[str, Served], folder: Path) -> None:
     traced = folder / ".model.pt"
     with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
         graphs = {

@@ -48,7 +48,8 @@ class Expected:
         stored = list(schema.columns)
         while stored and schema.skipped.get(stored[-1]) == "constant":  # as a folder such as day=3 adds one
             stored.pop()
-        layouts = [schema.columns, stored]
+        from_tables = {column for use in schema.tables for column in use.columns}
+        layouts = [schema.columns, stored, [column for column in schema.columns if column not in from_tables]]
         unlabelled = [[column for column in layout if column != schema.label] for layout in layouts]
         return cls(schema.columns, [*layouts, *unlabelled], schema.label)
 

@@ -104,17 +104,18 @@ class Log:
 
     def batches(self, wanted: Wanted, readings: Readings = LATEST_READINGS) -> Iterator[Batch]:
         self._refuse_unknown(wanted)
-        return BatchReader(wanted, self.dialect, readings, self.settled).batches(self.parts)
+        return self.read(wanted, readings)
 
     def batches_for(self, schema: Schema, wanted: Wanted, needed: Sequence[str | None] = ()) -> Iterator[Batch]:
         """For a model to learn from or to score. Every file must have the `needed` columns, and some field."""
-        self._refuse_unknown(wanted)
+        required = {name: kind for name, kind in wanted.items() if name in needed or name not in schema.optional}
+        self._refuse_unknown(required)
         in_files = set(map(normal, {column for part in self.parts for column in part.source.columns}))
         stored_fields = [name for name in schema.names if normal(name) in in_files]
         lacked_by: dict[str, list[str]] = {}
         for part in self.parts:
             source, columns = part.source, part.columns
-            lacking = [name for name in wanted if not part.has(name)]
+            lacking = [name for name in required if not part.has(name)]
             unrelated = not source.sparse and stored_fields and set(stored_fields) <= set(lacking)
             if refused := [name for name in lacking if name in needed or unrelated or not source.named]:
                 raise _no_column(source.name, refused, [name for name in columns if name not in wanted])
@@ -123,7 +124,11 @@ class Log:
         for name, files in lacked_by.items():
             more = f" (nor have {len(files) - 1} more files)" if files[1:] else ""
             logger.warning("%s has no column %s%s; it is read as missing there", files[0], quoted(name), more)
-        return self.batches(wanted, schema.readings)
+        return self.read(wanted, schema.readings, schema)
+
+    def read(self, wanted: Wanted, readings: Readings, schema: Schema | None = None) -> Iterator[Batch]:
+        """A column that it lacks is missing in every row."""
+        return BatchReader(wanted, self.dialect, readings, self.settled).batches(self.parts)
 
     def _refuse_unknown(self, wanted: Wanted) -> None:
         lacking = [name for name in wanted if not self.has(name)]

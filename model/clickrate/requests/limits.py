@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 MIB = 2**20
 DEFAULT_MAX_BODY_MIB = 32.0  # a server's settings can change these two
 DEFAULT_MAX_IMPRESSIONS = 50_000
+DEFAULT_ITEM_CACHE_MIB = 512.0
 MAX_ROW_BYTES = 2 * MIB  # of one impression, or of the context
 MAX_VALUES = 4_000_000
 MAX_CONTAINERS = 500_000  # lists and objects
@@ -51,7 +52,7 @@ def check_counts(rows: int, max_impressions: int, values: int = 0) -> None:
         raise too_many_values()
 
 
-def check_row_sizes(row_bytes: "Array", context_bytes: int) -> None:
+def check_row_sizes(row_bytes: "Array", context_bytes: int, rows: str = "impressions") -> None:
     if max(row_bytes.max(initial=0), context_bytes) > MAX_ROW_BYTES:
-        where = "context" if context_bytes > MAX_ROW_BYTES else f"impressions[{row_bytes.argmax()}]"
+        where = "context" if context_bytes > MAX_ROW_BYTES else f"{rows}[{row_bytes.argmax()}]"
         raise RequestTooLargeError(f"{where} is larger than {MAX_ROW_BYTES // MIB} MiB")

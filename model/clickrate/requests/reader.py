@@ -68,28 +68,28 @@ class RequestReader:
     ) -> None:
         self.schema, self.rules = schema, Rules(schema.fields)
         self.allow_unknown, self.max_impressions = allow_unknown, max_impressions
-        self._guarded = max_impressions < sys.maxsize  # the limits guard a server, not a caller's own process
+        self.guarded = max_impressions < sys.maxsize  # the limits guard a server, not a caller's own process
         self.names = list(dict.fromkeys([*schema.names, *schema.unused, *also_accepted]))
         self.columns = {name: column for column, name in enumerate(self.names)}
+        # Where a category is an untyped value, a fraction reaches the hook as text, and never becomes a float.
+        self.types = [
+            _SCALAR if field.is_measured else _VECTOR if field.holds_vector else Any for field in schema.fields
+        ]
+        self.types += [_SKIPPED] * (len(self.names) - len(self.types))
         # No body this small is slow to parse, though each `{},` in it is packed with every column.
         self.quick_bytes = min(ALWAYS_SAFE_BYTES, 6 * _WHOLE_CELLS // len(self.names))
         self._aliases = {name: f"\ufdd0{index}" for index, name in enumerate(self.names) if _NEEDS_ESCAPES.search(name)}
-        self._records = records_of(self.names, schema.names)
-        self._record_keys = [msgspec.json.encode(name) for name in self._records if "." not in name]
+        self.records = records_of(self.names, schema.names)
+        self._record_keys = [msgspec.json.encode(name) for name in self.records if "." not in name]
         self._strict = self._decoder(0, strict=True)
         # Impressions that leave the context's fields to the context decode into smaller structs.
         self._narrow = self._decoder(schema.context_fields, strict=True) if schema.context_fields else None
         self._lenient = self._decoder(0, strict=False) if allow_unknown else None
 
     def _decoder(self, first_field: int, strict: bool) -> Any:
-        # Where a category is an untyped value, a fraction reaches the hook as text, and never becomes a float.
-        types = [
-            _SCALAR if field.is_measured else _VECTOR if field.holds_vector else Any for field in self.schema.fields
-        ]
-        types += [_SKIPPED] * (len(self.names) - len(types))
         fields = [
             (f"f{index}", kind, msgspec.field(default=OMITTED, name=self._aliases.get(name, name)))
-            for index, (name, kind) in enumerate(zip(self.names, types, strict=True))
+            for index, (name, kind) in enumerate(zip(self.names, self.types, strict=True))
         ]
         context: Any = msgspec.defstruct("Context", fields, forbid_unknown_fields=strict, gc=False)
         row: Any = msgspec.defstruct("Impression", fields[first_field:], forbid_unknown_fields=strict, gc=False)
@@ -107,7 +107,7 @@ class RequestReader:
         if len(body) <= self.quick_bytes:
             return self._parse_whole(body, 0, free_later)
         containers = count_containers(body) if len(body) <= MAX_ROW_BYTES else sys.maxsize
-        if self._guarded and containers > min(self.max_impressions, MAX_CONTAINERS):
+        if self.guarded and containers > min(self.max_impressions, MAX_CONTAINERS):
             check_shape(body, self.max_impressions)
         if len(body) > _WHOLE_BYTES or containers * len(self.names) > _WHOLE_CELLS:
             return self._parse_in_pieces(body)
@@ -115,7 +115,7 @@ class RequestReader:
 
     def _refusal(self, error: Exception, body: bytes, first_row: int = 0) -> RequestError:
         try:
-            if self._guarded:
+            if self.guarded:
                 check_shape(body, self.max_impressions)
         except RequestError as past_a_limit:
             return counted_from(first_row, past_a_limit)
@@ -123,9 +123,7 @@ class RequestReader:
 
     def _parse_whole(self, body: bytes, first_row: int = 0, free_later: list[Any] | None = None) -> PackedRows:
         try:
-            decoded, had_unknown_fields = self._decode(
-                self._respelled(body) if self._aliases or self._records else body
-            )
+            decoded, had_unknown_fields = self._decode(self._respelled(body) if self._aliases or self.records else body)
         except DECODE_ERRORS as error:
             raise self._refusal(error, body, first_row) from None
         context, rows = decoded.context and astuple(decoded.context), list(map(astuple, decoded.impressions))
@@ -141,7 +139,7 @@ class RequestReader:
             raise self._refusal(error, body) from None
         rows = outline.impressions
         sizes = np.fromiter(map(len, rows), np.int64, len(rows))
-        if self._guarded:
+        if self.guarded:
             check_counts(len(rows), self.max_impressions)
             check_row_sizes(sizes, len(outline.context))
         head = self._parse_whole(b'{"context":%b,"impressions":[]}' % outline.context)
@@ -170,7 +168,7 @@ class RequestReader:
             return body
         loose = msgspec.json.decode(body, type=_Loose)
         for row in filter(None, [loose.context, *loose.impressions]):
-            flatten(row, self._records)
+            flatten(row, self.records)
             for name in row.keys() & self._aliases:
                 row[self._aliases[name]] = row.pop(name)
         return msgspec.json.encode(loose)
@@ -178,11 +176,7 @@ class RequestReader:
     def pack(self, context: tuple[Any, ...] | None, rows: list[Any], had_unknown_fields: bool = False) -> PackedRows:
         """Each row holds a value for each of `names`, or for each after the context fields."""
         check_counts(len(rows), self.max_impressions)
-        try:
-            packed = _pack([context, *rows])
-        except (OverflowError, RecursionError):
-            packed = _pack(_long_integers_as_text([context, *rows]))
-        return PackedRows(packed, len(rows), context, had_unknown_fields)
+        return PackedRows(packed_values([context, *rows]), len(rows), context, had_unknown_fields)
 
     def read(self, impressions: Any, context: Any = None) -> Cells:
         """Of Python values."""
@@ -205,6 +199,13 @@ class RequestReader:
             raise InvalidRequestError(f"{where}.{field.name}: {complaint(field, value)}")
         except RecursionError:
             raise too_deep() from None
+
+
+def packed_values(values: list[Any]) -> bytes:
+    try:
+        return _pack(values)
+    except (OverflowError, RecursionError):
+        return _pack(_long_integers_as_text(values))
 
 
 def _long_integers_as_text(value: Any, depth: int = 0) -> Any:

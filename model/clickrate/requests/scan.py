@@ -39,6 +39,14 @@ def check_shape(body: bytes, max_impressions: int) -> None:
         raise list_too_long(f"impressions[{commas[2]}]: " if depth > 3 else "")
 
 
+def check_candidates_shape(body: bytes, max_impressions: int) -> None:
+    """Of a body that has the bids two levels deep, and the candidates' columns three."""
+    limits = [MAX_LIST_LENGTH, *[max(max_impressions, MAX_LIST_LENGTH)] * 2]
+    depth, commas = _depth_past_limit(body, limits, MAX_VALUES)
+    if depth:
+        raise too_many_impressions(max_impressions) if depth in (2, 3) and commas[0] else list_too_long()
+
+
 def check_tensors_shape(body: bytes | memoryview) -> None:
     """Of a body that lists tensors, whose data lies four levels deep. Their names and shapes are not values."""
     most = MAX_VALUES + 10 * MAX_LIST_LENGTH

@@ -20,7 +20,8 @@ def batch_cells(reader: RequestReader, batch: Batch) -> Cells:
 
 def table_cells(reader: RequestReader, table: Any, context: Mapping[str, Any], dialect: Dialect) -> Iterator[Cells]:
     log, fields, readings = Log.of(table, dialect), reader.schema.fields, reader.schema.readings
-    own = [column for column, field in enumerate(fields) if field.name not in context or log.has(field.name)]
+    optional = {*context, *reader.schema.optional}
+    own = [column for column, field in enumerate(fields) if field.name not in optional or log.has(field.name)]
     if len(own) == len(fields):
         reader.read([], context)  # a typo there is still an error
         yield from (batch_cells(reader, batch) for batch in log.batches(wanted_fields(reader.schema), readings))

@@ -32,6 +32,7 @@ class Network:
     folded: Graph | None
     max_rows: int  # of one run: more would fall out of the cache, and the runtime would keep the memory
     always_fold: bool = False  # to check the folded graph
+    tail: Graph | None = None  # of the first layer's sums
 
     @cached_property
     def _fold_from_rows(self) -> int:

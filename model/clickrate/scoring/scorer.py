@@ -1,76 +1,32 @@
-"""A loaded version: its encoder and its network."""
+"""A loaded version: its encoder, its network and its side tables."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from clickrate.encoding.encoder import Encoder
-from clickrate.encoding.position import logits_times
-from clickrate.errors import ClickrateError, VersionError, needs_train_extra
+from clickrate.errors import ClickrateError, VersionError
+from clickrate.first_layer.parts import FirstLayer
 from clickrate.footprint import row_bytes
-from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
-from clickrate.options import SPELLING, Backend, Device, Dialect, Precision, checked
+from clickrate.options import SPELLING, Backend, Device, Precision, checked
+from clickrate.requests.limits import DEFAULT_ITEM_CACHE_MIB, MIB
 from clickrate.requests.reader import RequestReader
-from clickrate.schema import Schema
-from clickrate.scoring.network import Network
+from clickrate.scoring.model import Model
+from clickrate.scoring.ranking import ItemNetworks
 from clickrate.scoring.runtimes import Runtime, open_network
-from clickrate.values.cells import Cells
+from clickrate.tables.filling import Filler
+from clickrate.tables.folder import LoadArray, TableFolder, verified_array
 from clickrate.version_files import EMBEDDINGS, VOCABULARY, map_array
 from clickrate.versions.manifest import AGREEMENT, read_manifest
 from clickrate.versions.store import Store
 
-_ENCODED_AT_ONCE = 2048
+__all__ = ["Model", "Scorer"]
+_INT8_ROUTES_AGREEMENT = 0.5  # they round different sums; publishing holds each to fp32
 _INT8_AGREEMENT = 0.02  # another CPU may round an activation to the next of its 256 levels
-
-
-class Model:
-    """Everything between raw values and a score, wherever its parts came from."""
-
-    threads = 1
-    dialect: Mapping[str, Any] = {}  # what training knew about ambiguous numbers and dates
-
-    def __init__(self, schema: Schema, encoder: Encoder, network: Network, reader: RequestReader | None = None) -> None:
-        self.schema, self.encoder, self.network = schema, encoder, network
-        self.reader, self._position = reader or RequestReader(schema), schema.position_column
-
-    def predict(self, impressions: Any, context: Mapping[str, Any] | None = None) -> Array:
-        """The click probability of each impression, as float64.
-
-        `impressions` is a list of dicts, read as POST /predict reads them, or a pandas, Polars or Arrow table,
-        read as `clickrate score` reads a file. `context` holds the fields that they share.
-        """
-        if isinstance(impressions, list | tuple):
-            return sigmoid(self.logits(self.read(impressions, context)))
-        return sigmoid(np.concatenate([np.empty(0), *map(self.logits, self.read_table(impressions, context))]))
-
-    def read(self, impressions: Sequence[Mapping[str, Any]], context: Mapping[str, Any] | None = None) -> Cells:
-        return self.reader.read(impressions, context)
-
-    def read_table(self, table: Any, context: Mapping[str, Any] | None = None) -> Iterator[Cells]:
-        with needs_train_extra("scoring a table"):
-            from clickrate.scoring.arrow_tables import table_cells
-        return table_cells(self.reader, table, context or {}, Dialect(**self.dialect))
-
-    def logits(self, cells: Cells, tally: Array | None = None) -> Array:
-        rows = len(cells.words)
-        if rows <= _ENCODED_AT_ONCE:
-            return self.in_position(self.network.logits(self.encoder.encode(cells, tally)), cells)
-        parts = (cells.take(slice(start, start + _ENCODED_AT_ONCE)) for start in range(0, rows, _ENCODED_AT_ONCE))
-        if self.threads == 1 or tally is not None:
-            return np.concatenate([self.logits(part, tally) for part in parts])
-        with ThreadPoolExecutor(self.threads) as pool:  # the kernels and the runtimes all release the GIL
-            return np.concatenate(list(pool.map(self.logits, parts)))
-
-    def in_position(self, logits: Array, cells: Cells) -> Array:
-        """From the network's logits to those of the slot that each row names."""
-        if self._position is None:
-            return logits
-        return logits_times(logits, self.encoder.positions.factors_of(cells.words[:, self._position]))
 
 
 class Scorer(Model):
@@ -85,11 +41,12 @@ class Scorer(Model):
         gpu: int = 0,
         threads: int = 1,
         *,
-        load_array: Callable[[Path, str], Array] = lambda path, _: map_array(path),
+        item_cache_mib: float = DEFAULT_ITEM_CACHE_MIB,
+        load_array: LoadArray | None = None,
     ) -> None:
         """`threads` share the rows of a large call. `load_array` is given a large array's file and its checksum."""
         self._asked = checked(Runtime, asdict(Runtime(backend, device, precision, gpu)), naming=str)
-        self.threads = max(threads, 1)
+        self.threads, self._item_cache_mib = max(threads, 1), item_cache_mib
         self.runtime = self._asked.settled()
         self.folder = Store(Path(models)).live_folder().resolve()
         self.manifest = read_manifest(self.folder)
@@ -98,12 +55,21 @@ class Scorer(Model):
         self.dialect = {name: self.manifest.training.options.get(name) for name in SPELLING}
         try:
             checksums = {file.name: file.sha256 for file in self.manifest.files}
-            vocabulary, table = (load_array(self.folder / name, checksums[name]) for name in (VOCABULARY, EMBEDDINGS))
+            vocabulary, table = (
+                load_array(self.folder / name, checksums[name]) if load_array else map_array(self.folder / name)
+                for name in (VOCABULARY, EMBEDDINGS)
+            )
             encoder = Encoder.load(self.folder, vocabulary)
             size = row_bytes(len(schema.slots), self.manifest.training.options)
             network = open_network(self.folder, self.manifest.layout, encoder.list_slots, self.runtime, size, table)
             super().__init__(schema, encoder, network, RequestReader(schema, Store(self.folder.parent).columns()))
             self._check_samples()
+            self.table_folder = TableFolder(self.folder.parent, load_array or verified_array)
+            self.refresh_tables()
+            if network.tail and item_cache_mib:
+                layer = FirstLayer(self.folder, encoder, table)
+                self.item_networks = ItemNetworks(schema, layer, network.tail, int(item_cache_mib * MIB))
+            self._check_ranking()
         except ClickrateError:
             raise
         except Exception as error:  # ONNX Runtime's and torch's own classes share no base
@@ -111,13 +77,26 @@ class Scorer(Model):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By path: the process that unpickles it maps the same version's files."""
-        return Scorer, (self.folder, *asdict(self._asked).values(), self.threads)
+        reopen = partial(Scorer, item_cache_mib=self._item_cache_mib)
+        return reopen, (self.folder, *asdict(self._asked).values(), self.threads)
+
+    def refresh_tables(self) -> bool:
+        """Take up the changes that `clickrate table` has made since. Gives whether there were any."""
+        if not self.schema.tables:
+            return False
+        tables = self.table_folder.read([use.key for use in self.schema.tables])
+        if self.filler and tables == self.filler.tables:
+            return False
+        filler = Filler(self.schema, tables)
+        filler.fill(self.reader.read([{}]))  # compiles its kernels ahead of traffic
+        self.filler = filler
+        return True
 
     def _check_samples(self) -> None:
         samples, int8 = self.manifest.samples, self.runtime.precision == "int8" and self.manifest.int8
         expected, bound = (int8.sample_logits, _INT8_AGREEMENT) if int8 else (self.manifest.sample_logits, AGREEMENT)
-        mixed = self.network.logits(self.encoder.encode(self.read(samples)))
-        ranking = self.encoder.encode(self.read([{}, {}], samples[0]))
+        mixed = self.network.logits(self.encoder.encode(self.reader.read(samples)))
+        ranking = self.encoder.encode(self.reader.read([{}, {}], samples[0]))
         ranked = replace(self.network, always_fold=True).logits(ranking)
         error = abs(np.concatenate([mixed - expected, ranked - expected[0]])).max()
         if not error <= bound:
@@ -125,3 +104,18 @@ class Scorer(Model):
                 f"{self.folder} does not give the scores that it was published with: a logit is off by {error:.2g}"
             )
         sigmoid(mixed)  # compiles its kernel ahead of traffic
+
+    def _check_ranking(self) -> None:
+        """By ids, against the same rows written out. It also compiles the kernels ahead of traffic."""
+        samples, names = self.manifest.samples, self.schema.names
+        self.rank({names[0]: [None]})
+        bound = _INT8_ROUTES_AGREEMENT if self.runtime.precision == "int8" else AGREEMENT
+        for items in self.item_networks.items if self.item_networks else ():
+            sent = [names[items.key_column], names[max(items.columns)], names[min(items.columns)]]
+            context = {name: value for name, value in samples[0].items() if names.index(name) not in items.columns}
+            ranked = self.rank({name: [row.get(name) for row in samples] for name in sent}, context)
+            ctr = self.predict([{name: row.get(name) for name in sent} for row in samples], context)[ranked.index]
+            if not (error := abs(np.log(ranked.ctr / ctr)).max()) <= bound:
+                raise VersionError(
+                    f"{self.folder} ranks by {sent[0]} with other scores than it predicts: one is off by {error:.2g}"
+                )

@@ -74,7 +74,7 @@ def _is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
-def _spans(text: pa.Array) -> tuple[Array, Array]:
+def spans(text: pa.Array) -> tuple[Array, Array]:
     """(the bytes, where each value starts and the last one stops)"""
     if not len(text):  # Arrow lets such an array go without offsets
         return as_bytes(b""), np.zeros(1, np.int64)
@@ -85,7 +85,7 @@ def _spans(text: pa.Array) -> tuple[Array, Array]:
 
 def holds_any(text: pa.Array, wanted: bytes) -> bool:
     """A quick look at the bytes, to spare most columns a regular expression."""
-    data, bounds = _spans(text)
+    data, bounds = spans(text)
     held = data[bounds[0] : bounds[-1]].tobytes()
     return any(byte in held for byte in wanted)
 
@@ -140,7 +140,7 @@ def _texts(values: pa.Array) -> Texts:
         values = values.cast(pa.large_binary()).view(pa.large_string())  # whether or not it is UTF-8
     elif not is_text(values.type):
         values = as_text(values)
-    data, bounds = _spans(values)
+    data, bounds = spans(values)
     bounds = bounds.astype(np.int64, copy=False)
     starts, stops = bounds[:-1], bounds[1:]
     if values.null_count:

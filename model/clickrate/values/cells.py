@@ -75,6 +75,13 @@ class Rules:
         heap[0] = 1
         return heap
 
+    def grown_heap(self, heap: Array, members: int) -> Array:
+        """A copy with room for that many more."""
+        used = int(heap[0])
+        grown = self.new_heap(used // 3 + 1 + members)
+        grown[:used] = heap[:used]
+        return grown
+
 
 def as_bytes(buffer: bytes | memoryview) -> Array:
     data = np.frombuffer(buffer, np.uint8)

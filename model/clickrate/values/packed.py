@@ -123,6 +123,34 @@ def _read_list(data: Array, at: int, style: int, heap: Array) -> tuple[Word, int
 
 
 @inlined
+def _read_value(
+    data: Array, at: int, column: int, rules: Array, missing_words: Array, inherited: Array, heap: Array
+) -> tuple[Word, int]:
+    """(its cell, the offset after it)"""
+    kind, value, after = _token(data, at)
+    if kind == _OMITTED:
+        cell = inherited[column]
+    elif rules[column, 0] == LIST_CELL:
+        cell, after = _read_list(data, at, rules[column, 1], heap)
+    elif kind == _TEXT:
+        cell = text_cell(data, after, after + as_int(value), column, rules, missing_words)
+        after += as_int(value)
+    elif kind == _POSITIVE or kind == _NEGATIVE:
+        cell = integer_cell(kind == _NEGATIVE, value, column, rules)
+    elif kind == _NIL:
+        cell = MISSING
+    elif kind == _FLOAT and rules[column, 0] != CATEGORY_CELL:
+        cell = number_cell(uint64(value).view(np.float64), column, rules)
+    elif kind == _BOOLEAN and rules[column, 0] == CATEGORY_CELL:
+        cell = boolean_fingerprint(value != 0)
+    elif kind == _BOOLEAN and rules[column, 0] == NUMBER_CELL:
+        cell = number_cell(np.float64(value), column, rules)
+    else:
+        cell = UNREADABLE
+    return cell, after
+
+
+@inlined
 def _read_row(
     data: Array, at: int, width: int, rules: Array, missing_words: Array, inherited: Array, row: Array, heap: Array
 ) -> tuple[int, int]:
@@ -132,30 +160,22 @@ def _read_row(
     for column in range(first):
         row[column] = inherited[column]
     for column in range(uint64(first), uint64(len(rules))):  # unsigned, or each index is checked for a minus sign
-        kind, value, after = _token(data, at)
-        if kind == _OMITTED:
-            cell = inherited[column]
-        elif rules[column, 0] == LIST_CELL:
-            cell, after = _read_list(data, at, rules[column, 1], heap)
-        elif kind == _TEXT:
-            cell = text_cell(data, after, after + as_int(value), column, rules, missing_words)
-            after += as_int(value)
-        elif kind == _POSITIVE or kind == _NEGATIVE:
-            cell = integer_cell(kind == _NEGATIVE, value, column, rules)
-        elif kind == _NIL:
-            cell = MISSING
-        elif kind == _FLOAT and rules[column, 0] != CATEGORY_CELL:
-            cell = number_cell(uint64(value).view(np.float64), column, rules)
-        elif kind == _BOOLEAN and rules[column, 0] == CATEGORY_CELL:
-            cell = boolean_fingerprint(value != 0)
-        elif kind == _BOOLEAN and rules[column, 0] == NUMBER_CELL:
-            cell = number_cell(np.float64(value), column, rules)
-        else:
-            cell = UNREADABLE
+        cell, after = _read_value(data, at, column, rules, missing_words, inherited, heap)
         if cell == UNREADABLE:
             return at, as_int(column)
         row[column], at = cell, after
     return _skip(data, at, width - len(rules)), -1
+
+
+@kernel
+def read_packed_column(data: Array, column: int, rules: Array, missing_words: Array, cells: Array, heap: Array) -> int:
+    """From one array of a field's values. Gives the place of the first unreadable one, or -1."""
+    at = _token(data, 0)[2]
+    for row in range(len(cells)):
+        cells[row], at = _read_value(data, at, column, rules, missing_words, cells, heap)
+        if cells[row] == UNREADABLE:
+            return row
+    return -1
 
 
 @kernel

@@ -9,7 +9,9 @@ from clickrate.values.missing import PRINTED_NULLS
 
 def as_json(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return list(value) if value.dtype.kind != "f" or value.itemsize < 8 else value.tolist()
+        return value.tolist() if value.dtype.kind in "biuUO" or value.dtype == np.float64 else list(value)
+    if as_list := getattr(value, "to_list", None) or getattr(value, "to_pylist", None):  # pandas and Polars, or Arrow
+        return as_list()
     if isinstance(value, np.floating):
         return float(str(value))  # a float32 keeps its shortest spelling
     if isinstance(value, np.bool_ | np.integer | np.str_):

@@ -12,7 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from clickrate.errors import RequestError
-from clickrate.values.cells import Cells
+from clickrate.requests.packed_rows import PackedRows
 from clickrate_service.engine.context_hint import hint_at_context
 from clickrate_service.engine.request import NeedsThreadError, ScoringRequest
 from clickrate_service.engine.stages import ScoredBatch, score_batch
@@ -91,7 +91,8 @@ class Batcher:
                 self._set_aside(request, decoded=True)
                 break
             # In company a ranking request would lose its shared context.
-            alone = isinstance(request.decoded, Cells) or (request.decoded.context and request.rows >= _RANKING_ROWS)
+            decoded = request.decoded
+            alone = not isinstance(decoded, PackedRows) or (decoded.context and request.rows >= _RANKING_ROWS)
             batches.setdefault(request if alone else request.reader, []).append(request)
             rows += request.rows
             if rows >= _TURN_ROWS:
@@ -125,7 +126,11 @@ class Batcher:
                 counters.unknown_field_requests[0] += 1
             if not request.done.done():
                 request.done.set_result(reply)
-        if batch[0].rows >= _RANKING_ROWS and not batch[0].version.context_hint_given:
+        if (
+            batch[0].rows >= _RANKING_ROWS
+            and not batch[0].version.context_hint_given
+            and isinstance(batch[0].decoded, PackedRows)
+        ):
             self._loop.call_soon(hint_at_context, batch[0])  # after the reply
 
     def _shed(self, request: ScoringRequest, now: float) -> None:

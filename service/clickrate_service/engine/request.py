@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from clickrate.kernels.compiling import Array
+from clickrate.requests.candidates import Candidates
 from clickrate.requests.packed_rows import PackedRows
 from clickrate.requests.reader import RequestReader
 from clickrate.values.cells import Cells
@@ -26,6 +27,7 @@ class ScoringRequest(ABC):
         "on_thread",
         "reader",
         "rows",
+        "unknown",
         "version",
     )
     # The batcher sets these. Times are those of perf_counter.
@@ -35,8 +37,9 @@ class ScoringRequest(ABC):
     # `decode` sets these.
     version: LoadedVersion
     reader: RequestReader  # a version's reader is replaced when another version brings new fields
-    decoded: PackedRows | Cells
+    decoded: PackedRows | Cells | Candidates
     rows: int
+    unknown: Array  # scoring sets it for Candidates: those whose key is not in its table
 
     def __init__(self, body: bytes) -> None:
         self.body, self.had_unknown_fields, self.on_thread = body, False, False

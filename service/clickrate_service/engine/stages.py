@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
+from clickrate.requests.candidates import Candidates
 from clickrate.values.cells import Cells
 from clickrate_service.engine.request import ScoringRequest
 
@@ -19,14 +20,19 @@ class ScoredBatch(NamedTuple):
 def score_batch(batch: list[ScoringRequest]) -> ScoredBatch:
     """Touches no shared counter, so that either thread may run it."""
     started, first = perf_counter(), batch[0]
-    scorer = first.version.scorer
-    cells = first.decoded
-    if not isinstance(cells, Cells):  # those come alone
-        cells = first.reader.cells([request.decoded for request in batch])  # type: ignore[misc]
-    tally = scorer.encoder.new_tally()
-    encoded = scorer.encoder.encode(cells, tally)
-    encoded_at = perf_counter()
-    ctr = sigmoid(scorer.in_position(scorer.network.logits(encoded), cells))
+    scorer, cells = first.version.scorer, first.decoded
+    filler, tally = scorer.filler, scorer.new_tally()
+    if isinstance(cells, Candidates):  # these and Cells come alone
+        encoded_at = started  # encoding and the network take turns
+        ctr, first.unknown = scorer.score_candidates(cells, filler, tally)
+    else:
+        if not isinstance(cells, Cells):
+            cells = first.reader.cells([request.decoded for request in batch])  # type: ignore[misc]
+        if filler:
+            cells = filler.fill(cells, tally)
+        encoded = scorer.encoder.encode(cells, tally)
+        encoded_at = perf_counter()
+        ctr = sigmoid(scorer.in_position(scorer.network.logits(encoded), cells))
     scored_at = perf_counter()
     replies, start = [], 0
     for request in batch:

@@ -16,6 +16,7 @@ from clickrate_service.protocols.json_bodies import Description
 from clickrate_service.protocols.open_inference.infer import InferRequest
 from clickrate_service.protocols.open_inference.metadata import describe_infer
 from clickrate_service.protocols.predict import PredictRequest, describe_predict
+from clickrate_service.protocols.rank import RankRequest, describe_rank
 from clickrate_service.settings import Settings
 
 JSON_LENGTH = b"inference-header-content-length"
@@ -35,6 +36,10 @@ def _predict_request(engine: Engine, path: PathValues, headers: dict[bytes, byte
     return PredictRequest(body)
 
 
+def _rank_request(engine: Engine, path: PathValues, headers: dict[bytes, bytes], body: bytes) -> RankRequest:
+    return RankRequest(body)
+
+
 def _infer_request(engine: Engine, path: PathValues, headers: dict[bytes, bytes], body: bytes) -> InferRequest:
     engine.check_model_name(path["name"])
     length = headers.get(JSON_LENGTH, b"%d" % len(body))
@@ -51,6 +56,7 @@ def _infer_reply_headers(request: InferRequest) -> Headers:
 
 SCORING_ROUTES = (
     ScoringRoute("predict", ("/predict",), _predict_request, describe_predict),
+    ScoringRoute("rank", ("/rank",), _rank_request, describe_rank),
     ScoringRoute(
         "infer",
         ("/v2/models/{name}/infer", "/v2/models/{name}/versions/{version}/infer"),

@@ -12,6 +12,7 @@ from clickrate_service.monitoring.counters import VersionCounters
 from clickrate_service.monitoring.metrics import counter, gauge, histogram
 
 _STATES = {"known": KNOWN_TALLY, "unseen": UNSEEN_TALLY, "missing": MISSING_TALLY}
+_KEY_STATES = {"known": KNOWN_TALLY, "unknown": UNSEEN_TALLY, "missing": MISSING_TALLY}
 
 
 def version_metrics(files: CounterFiles, watcher: ModelWatcher) -> Iterator[Metric]:
@@ -59,6 +60,15 @@ def version_metrics(files: CounterFiles, watcher: ModelWatcher) -> Iterator[Metr
     )
     yield counter(
         "field_values", "Values scored, by whether the version knew them.", ["version", "field", "state"], values
+    )
+    lookups = (
+        ([version, use.key, state], totals[version].tally[len(each.scorer.encoder.slots) + index, column])
+        for version, each in loaded.items()
+        for index, use in enumerate(each.scorer.schema.tables)
+        for state, column in _KEY_STATES.items()
+    )
+    yield counter(
+        "table_keys", "Keys looked up, by whether the table had them.", ["version", "table", "state"], lookups
     )
     shares = (
         ([version, slot, state], share)

@@ -16,6 +16,7 @@ from clickrate.errors import ClickrateError, VersionError
 from clickrate.requests.reader import RequestReader
 from clickrate.scoring.runtimes import Runtime
 from clickrate.scoring.scorer import Scorer
+from clickrate.tables.folder import FOLDER as TABLES
 from clickrate.versions.state import State
 from clickrate.versions.store import Store
 from clickrate_service.models.loaded import LoadedVersion, Serving
@@ -41,7 +42,7 @@ class ModelWatcher:
     ) -> None:
         self.runtime, self.serving, self.state, self.out_of_date = runtime, Serving(), State(live=None), False
         self._store, self._settings, self._counter_files, self._counters = Store(models), settings, files, counters
-        self._arrays = SharedArrays(shared_folder)
+        self._load_array = SharedArrays(shared_folder).load
         self._by_name: dict[str, LoadedVersion] = {}
         self._failures: dict[str, tuple[object, float, ClickrateError]] = {}  # name -> its files then, when, why
         self._columns: list[str] = []
@@ -100,11 +101,14 @@ class ModelWatcher:
         self._failures = {
             name: self._failures[name] for name in self._failures.keys() & {state.live, state.canary, *state.history}
         }
+        for loaded in serving.versions:
+            if loaded.scorer.refresh_tables():
+                logger.info("tables changed", extra=details(version=loaded.name))
 
     def _loaded(self, name: str | None) -> LoadedVersion | None:
         if name is None or name in self._by_name:
             return self._by_name.get(name or "")
-        files = _file_stamps(self._store.path / name)
+        files = _file_stamps(self._store.path / name), _file_stamps(self._store.path / TABLES)
         if (
             name in self._failures
             and self._failures[name][0] == files
@@ -125,12 +129,12 @@ class ModelWatcher:
         folder = self._store.path / name
         if not Store(folder).is_one_version:
             raise VersionError(f"{folder} is absent, or is not a version")
-        scorer = Scorer(folder, **asdict(self.runtime), load_array=self._arrays.load)
+        scorer = Scorer(folder, **asdict(self.runtime), load_array=self._load_array)
         self._give_reader(scorer)
-        slots = len(scorer.schema.slots)
+        slots = len(scorer.new_tally())
         group = hashlib.sha256(f"{name}:{slots}".encode()).hexdigest()[:16]
         unmapped = VersionCounters(slots)
-        unmapped.add(np.zeros(1), scorer.encoder.new_tally())  # compiles its kernel ahead of traffic
+        unmapped.add(np.zeros(1), scorer.new_tally())  # compiles its kernel ahead of traffic
         return LoadedVersion(scorer, group, VersionCounters(slots, self._counter_files.create(group, unmapped.size)))
 
     def _give_reader(self, scorer: Scorer) -> None:

@@ -1,0 +1,153 @@
+"""Candidates to logits, starting from what is kept for each item.
+
+A request's slots fall into three groups. The context's are summed once, and their products with the others become
+weights, as in the fold. The item's come from items.py. The varying ones are those that the request gives for each
+candidate. Where one is also the item's, only the difference from the item's own embedding is computed.
+"""
+
+import numpy as np
+
+from clickrate.encoding.lookup import KNOWN_TALLY, MISSING_TALLY, UNSEEN_TALLY
+from clickrate.first_layer.forward import add_weighted_rows
+from clickrate.first_layer.parts import FirstLayer, SlotGroup, padded
+from clickrate.kernels.compiling import Array, aligned_zeros, kernel
+from clickrate.kernels.matrices import TILE_ROWS, multiply, multiply_rows
+from clickrate.kernels.simd import LANES, add_scaled, load, store, zeros
+from clickrate.requests.candidates import Candidates
+from clickrate.schema import Schema
+from clickrate.scoring.item_store import BLOCK_ROWS
+from clickrate.scoring.items import Items
+from clickrate.scoring.network import Graph
+from clickrate.tables.filling import Filler
+from clickrate.values.cells import MISSING, Cells
+
+_RUN_ROWS = 22 * TILE_ROWS  # their sums stay in the cache until the next layer reads them
+
+
+class _Folding:
+    """The weights of some slots' embeddings, with their products with a request's context folded in."""
+
+    def __init__(self, layer: FirstLayer, slots: Array, context_slots: Array, more_rows: Array) -> None:
+        """`more_rows` of the layer follow them unchanged."""
+        size = len(slots) * len(layer.bias)
+        self._linear = padded(layer.weights[layer.embedding_rows(slots)].reshape(layer.width, size))
+        self._crossed = padded(layer.weights[layer.pair_rows(context_slots, slots)].reshape(len(context_slots), size))
+        self.weights = padded(layer.weights[[*layer.embedding_rows(slots).flat, *more_rows]])
+        self._folded = self.weights[: layer.width * len(slots)].reshape(layer.width, size)
+
+    def fold(self, context: Array) -> None:
+        """Of its embeddings, (D, C)."""
+        multiply(context, self._crossed, self._linear, self._folded)
+
+
+class ItemNetwork:
+    """For requests in which the same columns vary."""
+
+    def __init__(self, schema: Schema, layer: FirstLayer, tail: Graph, items: Items, varying: set[int]) -> None:
+        self._layer, self._tail, self.items, self._slots = layer, tail, items, len(schema.slots)
+        self._context = SlotGroup(layer, set(range(len(schema.fields))) - items.columns - varying, pairs=True)
+        self._varying = SlotGroup(layer, varying, pairs=False)
+        self._varying_columns = varying
+        self._fillable = sorted(varying & schema.filled_from(range(len(schema.fields))))
+        shared, own, sent = self._context.slots, items.slots, self._varying.slots
+        self._context_rows = np.array([*layer.embedding_rows(shared).flat, *layer.inner_pair_rows(shared)], np.int32)
+        self._into_bias = np.zeros(len(self._context_rows), np.int32)
+        self._own = _Folding(layer, own, shared, np.empty(0, int))
+        self._sent = _Folding(layer, sent, shared, np.append(layer.pair_rows(sent, own), layer.inner_pair_rows(sent)))
+        self._overridden = np.array(
+            [own.tolist().index(slot) if slot in own else -1 for slot in sent.tolist()], np.int64
+        )
+        self._sums = aligned_zeros(_RUN_ROWS * len(layer.bias), np.float32).reshape(_RUN_ROWS, -1)
+
+        keys = [schema.names.index(use.key) for use in schema.tables]
+        self._varying_tables = [index for index, key in enumerate(keys) if key in varying]
+        shared_tables = [index for index, key in enumerate(keys) if key not in varying | items.columns]
+        self._shared_rows = np.array([*shared, *(self._slots + index for index in shared_tables)], np.int64)
+        self._shared_tables = np.array(shared_tables, np.int64)
+        self._from_items = np.ones(self._slots + len(keys), bool)
+        self._from_items[[*sent, *(self._slots + index for index in self._varying_tables)]] = False
+
+    def logits(self, candidates: Candidates, table_places: Array, filler: Filler, tally: Array) -> Array:
+        """`table_places` are those of the items in their table."""
+        layer, items, count = self._layer, self.items, len(candidates)
+        words, heap = candidates.context
+        context, shared = Cells(words.copy(), heap), np.zeros((len(self._shared_rows), 3))
+        if len(self._shared_tables):
+            found = np.zeros((len(filler.bound), 3))
+            context = filler.fill(context, found, self._shared_tables)
+            shared[len(self._context.slots) :] = found[self._shared_tables]
+        inputs = self._context.inputs(context, shared)[0]
+        tally[self._shared_rows] += count * shared
+        bias, units = layer.bias.copy(), len(layer.bias)
+        add_weighted_rows(layer.flat_weights, units, units, self._context_rows, inputs, self._into_bias, bias)
+        embeddings = inputs[: layer.width * len(self._context.slots)].reshape(layer.width, -1)
+        keys, logits = candidates.cells_of(items.key_column), []
+        for start in range(0, count, BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            sent = self._varying_inputs(candidates, block, filler, tally) if self._varying_columns else None
+            with items.lock:  # the weights and the sums are this block's too
+                for folding in (self._own,) if sent is None or not sent.size else (self._own, self._sent):
+                    folding.fold(embeddings)
+                places = items.places(keys[block], table_places[block], filler)
+                runs = -(-len(places) // _RUN_ROWS)
+                size = -(-len(places) // (runs * TILE_ROWS)) * TILE_ROWS
+                for run in (slice(first, first + size) for first in range(0, len(places), size)):
+                    logits.append(self._run(places[run], None if sent is None else sent[run], bias))
+                items.count(places, self._from_items, tally)
+        return np.concatenate(logits)
+
+    def _varying_inputs(self, candidates: Candidates, block: slice, filler: Filler, tally: Array) -> Array:
+        cells = candidates.written_out(block)
+        if self._fillable and len(lacking := np.flatnonzero((cells.words[:, self._fillable] == MISSING).any(1))):
+            cells.words[lacking], heap = filler.fill(cells.take(lacking))
+            cells = Cells(cells.words, heap)
+        for index in self._varying_tables:
+            bound, counts = filler.bound[index], tally[self._slots + index]
+            found, missing = (bound.places(cells.words) >= 0).sum(), (cells.words[:, bound.key_column] == MISSING).sum()
+            counts[[KNOWN_TALLY, UNSEEN_TALLY, MISSING_TALLY]] += found, len(cells.words) - found - missing, missing
+        counts = self._varying.encoder.new_tally()
+        inputs = self._varying.inputs(cells, counts)
+        tally[self._varying.slots] += counts
+        return inputs
+
+    def _run(self, places: Array, sent: Array | None, bias: Array) -> Array:
+        store, sums, units = self.items.store, self._sums[: len(places)], self._layer.units
+        embeddings = store.floats[len(bias) :]
+        multiply_rows(store.floats, store.width, places, embeddings, store.width, places, self._own.weights, bias, sums)
+        if sent is not None and sent.size:
+            inputs = np.zeros((len(places) + 1, len(self._sent.weights) + LANES), np.float32)
+            _differences(embeddings, store.width, places, len(self.items.slots), sent, self._overridden, inputs)
+            multiply(inputs[:-1], self._sent.weights, sums, sums)
+        return self._tail(sums if units == len(bias) else np.ascontiguousarray(sums[:, :units]))
+
+
+@kernel
+def _differences(
+    items: Array, item_width: int, places: Array, item_slots: int, sent: Array, overridden: Array, out: Array
+) -> None:
+    """How each varying embedding differs from the item's; their products with the item's; and with each other."""
+    slots, out_width = len(overridden), out.shape[1]
+    width = sent.shape[1] // slots
+    for row, place in enumerate(places):
+        item, at = place * item_width, row * out_width + sent.shape[1]
+        for step in range(width):
+            for slot, own in enumerate(overridden):
+                before = items[item + step * item_slots + own] if own >= 0 else np.float32(0)
+                out[row, step * slots + slot] = sent[row, step * slots + slot] - before
+        for slot in range(slots):  # what a store leaves past the products is overwritten, or is no input
+            for lane in range(0, item_slots, LANES):
+                products = zeros()
+                for step in range(width):
+                    products = add_scaled(
+                        products, out[row, step * slots + slot], load(items, item + step * item_slots + lane)
+                    )
+                store(out, at + lane, products)
+            at += item_slots
+        for slot in range(1, slots):
+            for lane in range(0, slot, LANES):
+                products = zeros()
+                for step in range(width):
+                    others = load(out, row * out_width + step * slots + lane)
+                    products = add_scaled(products, out[row, step * slots + slot], others)
+                store(out, at + lane, products)
+            at += slot

@@ -1,0 +1,1 @@
+"""Side tables: how they are stored, changed and looked up. No PyArrow, so a server can use them."""
