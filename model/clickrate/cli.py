@@ -194,6 +194,18 @@ def evaluate(
 
 
 @app.command()
+def results(
+    served: Annotated[Path, typer.Argument(metavar="SERVED", help="The folder that `serve --log-dir` writes.")],
+    window: Window = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how each version did as it really served, and whether a canary is winning."""
+    with needs_train_extra("results"):
+        from clickrate.commands.results import print_results
+    print_results(served, window, as_json)
+
+
+@app.command()
 def explain(
     models: Models,
     request: Annotated[

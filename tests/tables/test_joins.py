@@ -164,6 +164,7 @@ def test_retraining_inherits_the_tables_and_only_a_serving_version_changes_their
     assert agree(scorer.predict([{"user_id": "u1"}]), scorer.predict([{"user_id": "u1", "age": 1.5}]))
     assert not agree(scorer.predict([{"user_id": "u1"}]), scorer.predict([{"user_id": "u1", "age": 8.5}]))
 
+    cli("promote", models, withheld.version)
     published = train(models, log, joins=joins, epochs=8)
     assert published.live, published.reason
     assert unknown(models, user_id=["u1", "late"], ad_id=["hot", "a1"]) == []

@@ -1,8 +1,9 @@
 """DATA as a command reads it: with its clicks, and with the columns of its side tables."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from clickrate.errors import OptionError
 from clickrate.join_options import Joins
@@ -11,37 +12,44 @@ from clickrate.joins.side_tables import JoinedLog
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log
 from clickrate.options import Dialect
+from clickrate.schema import Schema
 from clickrate.scoring.scorer import Scorer
+from clickrate.served.as_log import ServedLog
+from clickrate.served.data import open_data
 
-Say = Callable[[str], None]
 
+@dataclass(frozen=True)
+class DataReader:
+    dialect: Dialect
+    joins: Joins
+    schema: Schema | None  # of the model that is measured, or inherited
+    scratch: Path | None
+    say: Callable[[str], None]
 
-def open_labelled(
-    data: Sequence[str],
-    dialect: Dialect,
-    expected: Expected,
-    joins: Joins,
-    label: str | None,
-    scratch: Path | None,
-    say: Say,
-    valid: Sequence[str] = (),
-) -> tuple[Log, Log | None, str | None]:
-    """(the log, the validation log if --clicks has labelled it, the label's name)"""
-    if not joins.on:
-        return Log.open(data, dialect, expected), None, label
-    if getattr(dialect, "impressions", None):
-        raise OptionError(
-            "--impressions reads a report, which counts its own clicks, so it cannot be used with --clicks"
-        )
-    expected = replace(expected, names=[*expected.names, *joins.on.split(",")])
-    log, *others = (Log.open(each, dialect, expected) for each in (data, valid) if each)
-    clicks = Log.open(joins.clicks, of_another_file(dialect), Expected(joins.on.split(",")))
-    # Together, or the clicks of each would find no impression in the other.
-    both = Log([part for each in (log, *others) for part in each.parts], dialect, (), log.named)
-    joined = labelled(both, clicks, joins.on, joins.window, label, scratch, say)
-    parts, rest = joined.parts[: len(log.parts)], joined.parts[len(log.parts) :]
-    valid_log = Log(rest, dialect, others[0].paths, log.named) if others else None
-    return Log(parts, dialect, log.paths, log.named), valid_log, joined.label
+    def open(self, data: Sequence[str], expected: Expected) -> Log:
+        return open_data(data, self.dialect, expected, self.schema, self.joins.window, self.scratch, self.say)
+
+    def labelled(
+        self, data: Sequence[str], expected: Expected, valid: Sequence[str] = ()
+    ) -> tuple[Log, Log | None, dict[str, Any]]:
+        """(the log, the validation log if --clicks has labelled it, the options that name the new columns)"""
+        dialect, joins = self.dialect, self.joins
+        if not joins.on:
+            log = self.open(data, expected)
+            roles = ("label", "position", "shuffled") if isinstance(log, ServedLog) else ()
+            return log, None, {role: getattr(log, role) for role in roles}
+        if getattr(dialect, "impressions", None):
+            raise OptionError("--impressions reads a report, which counts its own clicks, so it takes no --clicks")
+        expected = replace(expected, names=[*expected.names, *joins.on.split(",")])
+        log, *others = (Log.open(each, dialect, expected) for each in (data, valid) if each)
+        clicks = Log.open(joins.clicks, of_another_file(dialect), Expected(joins.on.split(",")))
+        # Together, or the clicks of each would find no impression in the other.
+        both = Log([part for each in (log, *others) for part in each.parts], dialect, (), log.named)
+        label = getattr(dialect, "label", None) or (self.schema.label if self.schema else None)
+        joined = labelled(both, clicks, joins.on, joins.window, label, self.scratch, self.say)
+        parts, rest = joined.parts[: len(log.parts)], joined.parts[len(log.parts) :]
+        valid_log = Log(rest, dialect, others[0].paths, log.named) if others else None
+        return Log(parts, dialect, log.paths, log.named), valid_log, {"label": joined.label}
 
 
 def of_another_file(dialect: Dialect) -> Dialect:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickrate import metrics
-from clickrate.commands.data import open_labelled, with_tables_of
+from clickrate.commands.data import DataReader, with_tables_of
 from clickrate.commands.unfamiliar_values import UnfamiliarValues
 from clickrate.errors import DataError
 from clickrate.join_options import NO_JOINS, Joins
@@ -66,9 +66,9 @@ def evaluate(
     against: Scorer | None = None,
     joins: Joins = NO_JOINS,
 ) -> dict[str, Any]:
-    say, named = partial(print, file=sys.stderr), options.label or scorer.schema.label
-    log, _, labelled_as = open_labelled(paths, options, Expected.of(scorer.schema), joins, named, None, say)
-    label = log.column(labelled_as or named, "the label")
+    reader = DataReader(options, joins, scorer.schema, None, partial(print, file=sys.stderr))
+    log, _, made = reader.labelled(paths, Expected.of(scorer.schema))
+    label = log.column(made.get("label") or options.label or scorer.schema.label, "the label")
     if options.impressions:
         impressions: str | None = log.column(options.impressions, "--impressions")
     else:  # a model of a report may be measured on a log

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clickrate.commands.data import open_labelled
+from clickrate.commands.data import DataReader
 from clickrate.commands.training_tables import TrainingTables
 from clickrate.discovery.describe import schema_config, schema_rows
 from clickrate.discovery.leaks import LabelledCells, refuse_leaks
@@ -24,8 +24,8 @@ from clickrate.values.reports import read_report
 
 def inspect_log(data: Sequence[str], options: SchemaOptions, config: Path | None, joins: Joins = NO_JOINS) -> None:
     """Prints the schema, then raises what would stop training in the first rows."""
-    log, _, label = open_labelled(data, options, Expected(options.named_columns()), joins, options.label, None, print)
-    options = replace(options, label=label)
+    log, _, made = DataReader(options, joins, None, None, print).labelled(data, Expected(options.named_columns()))
+    options = replace(options, **made)
     log = TrainingTables(joins.tables, log, options).joined(log)
     discovered = discover_schema(log, options)
     schema = discovered.schema

@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from clickrate.commands.data import open_labelled
+from clickrate.commands.data import DataReader
 from clickrate.commands.training_tables import TrainingTables
 from clickrate.errors import DivergenceError, OptionError, VersionError
 from clickrate.join_options import NO_JOINS, Joins
 from clickrate.logs.header import Expected
-from clickrate.logs.log import Log
 from clickrate.options import training_options
 from clickrate.publishing.publish import Published, publish
 from clickrate.schema import LATEST_READINGS, Readings
@@ -47,15 +46,18 @@ def train_into(
     with training_machine(options) as machine:
         say = Console(options.verbose and machine.rank == 0).say
         expected = Expected.of(earlier.fields) if earlier else Expected(options.named_columns())
-        label = options.label or (inherited.label if inherited and joins.clicks else None)
-        log, valid_log, label = open_labelled(data, options, expected, joins, label, options.scratch, say, valid)
-        options = replace(options, label=label)
+        reader = DataReader(options, joins, inherited, options.scratch, say)
+        log, valid_log, made = reader.labelled(data, expected, valid)
+        options = replace(options, **made)
         tables = TrainingTables(
             joins.tables, log, options, inherited, models, parent.folder.resolve().parent if parent else None
         )
         run = Run(tables.joined(log), options, inherited, parent, _live_readings(models))
         tables.refuse_unreadable(run.schema)
-        valid_log = tables.joined(valid_log or Log.open(valid, options, Expected.of(run.schema))) if valid else None
+        if valid:
+            valid_log = tables.joined(
+                valid_log or replace(reader, schema=run.schema).open(valid, Expected.of(run.schema))
+            )
         if earlier:
             say(f"Taking the schema and options of {earlier.version}, where flags do not say otherwise.")
         try:

@@ -17,7 +17,7 @@ def example_rows(discovered: Discovered, count: int, seed: int) -> list[dict[str
     """The first row has every field; the others have some missing and unseen values too."""
     rng = np.random.default_rng(seed)
     rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    for field in (each for each in discovered.schema.fields if each.slots):
+    for field in discovered.schema.fields:
         usual = _usual_values(field, discovered.samples[field.name])
         unusual = [None, _UNSEEN] if not (field.is_measured or field.holds_vector) else [None]
         for index, row in enumerate(rows):
@@ -29,6 +29,8 @@ def example_rows(discovered: Discovered, count: int, seed: int) -> list[dict[str
 def _usual_values(field: Field, sample: ColumnSample) -> list[Any]:
     if field.holds_time:
         return [datetime(2026, 1, day, 3 * day, tzinfo=UTC).isoformat() for day in range(1, 8)]
+    if field.kind == "position":
+        return [int(sample.numbers.min(initial=1))]
     if field.holds_number:
         numbers = sample.as_number.view(np.float64)[sample.indices]
         numbers = numbers[np.isfinite(numbers)]

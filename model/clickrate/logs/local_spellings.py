@@ -52,7 +52,7 @@ class LocalSpellings:
     """For one file: what its earlier rows settled holds for its later ones."""
 
     def __init__(self, dialect: Dialect, source: Source, readings: Readings, settled: Settled) -> None:
-        self._settled = settled
+        self._settled, self._as_scored = settled, source.as_scored
         self._decimal, self._date_order = dialect.decimal, dialect.date_order
         self._usual = dialect.usual_spelling or {}
         self._commas_likely, self._readings = source.decimal_commas_likely, readings
@@ -62,6 +62,8 @@ class LocalSpellings:
 
     def __call__(self, table: pa.Table, wanted: Wanted) -> pa.Table:
         columns = {name: plain(table[name]) for name in wanted}
+        if self._as_scored:
+            return pa.table(columns)
         if self._readings > 1:
             columns = {name: ids_as_text(column) for name, column in columns.items()}
         elif self._unifies_line_ends:

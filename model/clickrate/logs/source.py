@@ -60,7 +60,7 @@ class Source(ABC):
     nested: Sequence[str] = ()  # the columns that hold objects, which may be records
     named = True  # False where the names are made up, and so say nothing of which columns it lacks
     sparse = False  # whether a column that never appears is merely missing in every row
-    as_scored = False  # whether it holds what side tables filled in at the time, so that they are not joined again
+    as_scored = False  # whether it holds values as a server read them: in its spelling, and with the side tables'
     delimited = False
     decimal_commas_likely = False
 

@@ -22,7 +22,7 @@ FORMAT = 1
 FOLDER, _CATALOGUE, _LOCK, _SEGMENT = "tables", "catalogue.json", ".lock", "segment-"
 _HISTORY = "history"
 LoadArray = Callable[[Path, str], Array]  # of a file and its checksum
-_loaded = weakref.WeakValueDictionary[tuple[LoadArray, str], Segment]()  # versions share them
+_loaded = weakref.WeakValueDictionary[tuple[LoadArray, Path], Segment]()  # versions share them
 
 
 class _StoredSegment(BaseModel, frozen=True):
@@ -60,7 +60,7 @@ class TableFolder:
     """Reading takes no lock and writes nothing."""
 
     def __init__(self, models: Path, load_array: LoadArray = verified_array) -> None:
-        self.path, self._load_array = models / FOLDER, load_array
+        self.path, self._load_array = models.resolve() / FOLDER, load_array
 
     def _catalogue(self) -> dict[str, _StoredTable]:
         path = self.path / _CATALOGUE
@@ -95,17 +95,17 @@ class TableFolder:
         return Table(stored.columns, stored.time, tuple(map(self._segment, stored.segments)), stored.has_variants)
 
     def _segment(self, stored: _StoredSegment, load_array: LoadArray | None = None) -> Segment:
-        load_array = load_array or self._load_array
-        if (segment := _loaded.get((load_array, stored.name))) is None:
+        load_array, folder = load_array or self._load_array, self.path / f"{_SEGMENT}{stored.name}"
+        if (segment := _loaded.get((load_array, folder))) is None:
             arrays = {
-                name: load_array(self.path / f"{_SEGMENT}{stored.name}" / f"{name}.npy", stored.checksums[name])
+                name: load_array(folder / f"{name}.npy", stored.checksums[name])
                 for name in ("index", *Texts._fields, _HISTORY)
                 if name != _HISTORY or name in stored.checksums
             }
             segment = Segment(
                 arrays["index"], Texts(arrays["text"], arrays["starts"]), arrays.get(_HISTORY), stored.name
             )
-            _loaded[load_array, stored.name] = segment
+            _loaded[load_array, folder] = segment
         return segment
 
     @contextmanager

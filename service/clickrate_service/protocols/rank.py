@@ -51,7 +51,8 @@ class RankRequest(ScoringRequest):
 def example_ranking(manifest: Manifest) -> dict[str, Any]:
     """Of a model with tables, the candidates are the keys of the last that is no part of the context."""
     schema, rows = manifest.fields, manifest.samples[:3]
-    given = [field for field in schema.fields if field.name in rows[0].keys() - schema.optional]
+    left_out = {schema.position_column, *schema.filled_from(range(len(schema.fields)))}
+    given = [field for column, field in enumerate(schema.fields) if column not in left_out]
     keys = [use.key for use in schema.tables if any(use.key == each.name and not each.context for each in given)]
     varying = keys[-1:] or [field.name for field in given if not field.context] or [schema.names[-1]]
     return {
