@@ -14,7 +14,7 @@ from clickrate.join_options import NO_JOINS, Joins
 from clickrate.logs.header import Expected
 from clickrate.options import training_options
 from clickrate.publishing.publish import Published, publish
-from clickrate.schema import LATEST_READINGS, Readings
+from clickrate.schema import Schema
 from clickrate.training.console import Console
 from clickrate.training.machine import training_machine
 from clickrate.training.run import Run
@@ -52,7 +52,7 @@ def train_into(
         tables = TrainingTables(
             joins.tables, log, options, inherited, models, parent.folder.resolve().parent if parent else None
         )
-        run = Run(tables.joined(log), options, inherited, parent, _live_readings(models))
+        run = Run(tables.joined(log), options, inherited, parent, _live_schema(models))
         tables.refuse_unreadable(run.schema)
         if valid:
             valid_log = tables.joined(
@@ -86,11 +86,11 @@ def _live_manifest(models: Path) -> Manifest | None:
         raise VersionError(f"{error}. To train without it, pass --fresh") from None
 
 
-def _live_readings(models: Path) -> Readings:
+def _live_schema(models: Path) -> Schema | None:
     with suppress(VersionError):  # the gate will say so
         if live := _live_manifest(models):
-            return live.fields.readings
-    return LATEST_READINGS
+            return live.fields
+    return None
 
 
 def _refuse_unwritable(models: Path) -> None:

@@ -25,8 +25,9 @@ class ValueCounts:
 
     keys: Array
     tables: Array
-    counts: Array  # (values, 2) float32: shown and clicked, in the field that owns the table
-    borrowed: Array  # float32: shown in the other fields that use it. That earns a row, but moves no click rate
+    # (values, 2) float32: shown and clicked, in the field that owns the table. A lower slot is only part of a showing.
+    counts: Array
+    borrowed: Array  # float32: the other part, and showings in other fields. They earn a row, but move no click rate
     totals: Array  # (2,) shown and clicked, of all rows
 
     @cached_property
@@ -59,7 +60,7 @@ class ValueCounts:
 class Counter:
     """Values are numbered as they appear, so the frequent ones lie together, and are found at the first probe."""
 
-    def __init__(self, slots: Array, earlier: ValueCounts | None = None, of_report: bool = False) -> None:
+    def __init__(self, slots: Array, earlier: ValueCounts | None = None, wide: bool = False) -> None:
         self.slots = slots
         self._earlier = earlier or ValueCounts(
             np.empty(0, uint64),
@@ -70,22 +71,34 @@ class Counter:
         )
         self._totals, self._size = self._earlier.totals.copy(), len(self._earlier.keys)
         self._keys, self._tables = self._earlier.keys, self._earlier.tables
-        # By value: shown, clicked. A report's impressions may pass 2**32.
-        self.counts = np.zeros((self._size, FIFTHS, 2), np.float64 if of_report else np.uint32)
+        # By value: shown, clicked. Wide ones hold parts of a showing, and a report's impressions, which may pass 2**32.
+        self.counts = np.zeros((self._size, FIFTHS, 2), np.float64 if wide else np.uint32)
         self._borrowed = self._earlier.borrowed.astype(np.float64)
         self._numbers = empty_vocabulary(1)  # the payload is the value's number
 
-    def add(self, cells: Cells, rows: Array, clicks: Array, fifths: Array, shown: Array | None = None) -> None:
-        """Count these rows of the cells, which have these clicks and fifths. Only a report's are `shown` many times."""
+    def add(
+        self,
+        cells: Cells,
+        rows: Array,
+        clicks: Array,
+        fifths: Array,
+        shown: Array | None = None,
+        exposures: Array | None = None,
+    ) -> None:
+        """Count these rows of the cells, which have these clicks and fifths.
+
+        Only a report's are `shown` many times. `exposures` are what those showings are worth, given their slot.
+        """
         shown = np.ones(len(rows), np.uint8) if shown is None else shown
-        self._totals += shown.sum(), clicks.sum()
+        exposures = shown if exposures is None else exposures
+        self._totals += exposures.sum(), clicks.sum()
         list_columns, scratch = self.slots[self.slots[:, KIND] == LIST_SLOT, COLUMN], np.empty(2 * _BLOCK_ROWS, uint64)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
             offsets = cells.words[rows[part, None], list_columns]
             self._reserve(len(offsets) * len(self.slots) + int(cells.heap[offsets[offsets != MISSING]].sum()))
             self._size = _count(
-                *cells, rows[part], shown[part], clicks[part], fifths[part], self.slots, scratch,
+                *cells, rows[part], shown[part], exposures[part], clicks[part], fifths[part], self.slots, scratch,
                 self._numbers, self._size, self._keys, self._tables, self.counts, self._borrowed,
             )  # fmt: skip
 
@@ -95,7 +108,8 @@ class Counter:
         counts[: len(self._earlier.keys)] = self._earlier.counts
         _add_fifths(self.counts, counts)
         keys, tables, borrowed = (array[: self._size] for array in (self._keys, self._tables, self._borrowed))
-        return ValueCounts(keys, tables, counts, borrowed.astype(np.float32), self._totals.copy())
+        totals = np.array([self._totals.max(), self._totals[1]])  # by luck, low slots may get more clicks than looks
+        return ValueCounts(keys, tables, counts, borrowed.astype(np.float32), totals)
 
     def _reserve(self, more: int) -> None:
         if self._size + more <= len(self._keys):
@@ -133,23 +147,26 @@ def _number(key: Word, table: int, numbers: Array, size: int, keys: Array, table
 
 
 @inlined
-def _add(counts: Array, borrowed: Array, owns: bool, value: Word, shown: float, clicks: float, fifth: int) -> None:
+def _add(counts: Array, borrowed: Array, owns: bool, value: Word, outcomes: tuple[Array, ...], index: int) -> None:
+    shown, exposure, clicks, fifth = outcomes[0][index], outcomes[1][index], outcomes[2][index], outcomes[3][index]
     if owns:
-        counts[value, fifth, 0] += shown
+        counts[value, fifth, 0] += exposure
         counts[value, fifth, 1] += clicks
+        if exposure != shown:
+            borrowed[value] += shown - exposure
     else:
         borrowed[value] += shown
 
 
 @kernel
 def _count(
-    words: Array, heap: Array, rows: Array, shown: Array, clicks: Array, fifths: Array, slots: Array, scratch: Array,
-    numbers: Array, size: int, keys: Array, tables: Array, counts: Array, borrowed: Array,
+    words: Array, heap: Array, rows: Array, shown: Array, exposures: Array, clicks: Array, fifths: Array, slots: Array,
+    scratch: Array, numbers: Array, size: int, keys: Array, tables: Array, counts: Array, borrowed: Array,
 ) -> int:  # fmt: skip
     """Three passes over a field's block, each of which prefetches what the next will read. Gives the new size."""
     for start in range(0, len(rows), _BLOCK_ROWS):
         block = rows[start : start + _BLOCK_ROWS]
-        times, clicked, block_fifths = shown[start:], clicks[start:], fifths[start:]
+        outcomes = shown[start:], exposures[start:], clicks[start:], fifths[start:]
         cells = scratch[_BLOCK_ROWS:][: len(block)]
         for slot in range(len(slots)):
             column, table = uint64(slots[slot, COLUMN]), slots[slot, TABLE]
@@ -165,7 +182,7 @@ def _count(
                         key = slot_key(heap[as_int(cell) + 1 + 2 * member], slot, slots)
                         if key != 0:
                             value, size = _number(key, table, numbers, size, keys, tables)
-                            _add(counts, borrowed, owns, value, times[index], clicked[index], block_fifths[index])
+                            _add(counts, borrowed, owns, value, outcomes, index)
                 continue
             for index in range(len(block)):
                 cells[index] = words[uint64(block[index]), column]
@@ -173,10 +190,10 @@ def _count(
             for index in range(len(block)):
                 if scratch[index] != 0:
                     value, size = _number(scratch[index], table, numbers, size, keys, tables)
-                    prefetch(counts, 2 * (FIFTHS * as_int(value) + block_fifths[index]))
+                    prefetch(counts, 2 * (FIFTHS * as_int(value) + fifths[start + index]))
                     scratch[index] = value + uint64(1)
             for index in range(len(block)):
                 if scratch[index] != 0:
                     value = scratch[index] - uint64(1)
-                    _add(counts, borrowed, owns, value, times[index], clicked[index], block_fifths[index])
+                    _add(counts, borrowed, owns, value, outcomes, index)
     return size

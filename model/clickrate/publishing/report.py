@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from clickrate.discovery.describe import schema_rows
 from clickrate.kernels.compiling import Array
-from clickrate.metrics import reliability
+from clickrate.metrics import Figures, reliability
 from clickrate.nn.pnn import WholeModel
 from clickrate.publishing.attribution import attribution
 from clickrate.training.trained_model import TrainedModel
@@ -71,11 +71,13 @@ def write_report(trained: TrainedModel, model: WholeModel, version: str, path: P
                 _pairs(names, pairs[np.ix_(top, top)]),
             ),
         ]
-    figures = {
-        key.replace("_", " "): f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
-        for key, value in record.validation
-        if value is not None
-    }
+    position = ""
+    if record.position and record.validation_without_position:
+        position = (
+            "<h2>Without position</h2><p>The figures above count each row's slot, which ranking does not know. "
+            f"These put every row in the average slot.</p>{_figures(record.validation_without_position)}"
+            f"<p>{escape(str(record.position))}</p>"
+        )
     options = ", ".join(f"{key} = {value}" for key, value in record.options.items() if value is not None)
     refitted = " It then learned from the validation rows too." if record.refitted else ""
     path.write_text(
@@ -85,13 +87,18 @@ def write_report(trained: TrainedModel, model: WholeModel, version: str, path: P
 <p>Trained on {record.rows:,} rows, and measured at epoch {record.best_epoch:.1f} on validation rows
 ({escape(record.held_out)}).
 Always predicting the base rate gives a log loss of {record.base_log_loss:.4f}.{refitted}</p>
-{_table([list(figures), list(figures.values())])}
+{_figures(record.validation)}{position}
 <div class="plots">{"".join(quality)}</div><div class="plots">{"".join(fields)}</div>
 <h2>Schema</h2>{_table(schema_rows(trained.schema, {}))}
 <h2>Options</h2><p>{escape(options)}</p></html>
 """,
         encoding="utf-8",
     )
+
+
+def _figures(figures: Figures) -> str:
+    known = {key.replace("_", " "): value for key, value in figures if value is not None}
+    return _table([known, [f"{value:,}" if isinstance(value, int) else f"{value:.4f}" for value in known.values()]])
 
 
 def _label(name: str) -> str:

@@ -4,38 +4,42 @@ import numpy as np
 
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
-from clickrate.metrics import Scored
+from clickrate.training.data.exposure import InSlots
 
 # How far a trained model is expected to be off, before any held-out click is seen.
 _SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.2
 _NEWTON_STEPS = 12
 
 
-def calibration_of(training: Scored, validation: Scored, base_logit: float, max_drift: float) -> tuple[float, float]:
+def calibration_of(training: InSlots, validation: InSlots, base_logit: float, max_drift: float) -> tuple[float, float]:
     """(slope, shift). Averaged weights miss the training rows' click rate by a few percent, so that is mended first."""
-    level = shift_to_mean(training.logits, training.weights, sigmoid(np.array([base_logit])).item())
-    slope, shift = calibrate(
-        validation.logits + level, validation.labels, validation.weights, max_drift, validation.report_rows
-    )
+    level = shift_to_mean(training.network_logits, training.exposures, sigmoid(np.array([base_logit])).item())
+    logits, labels, weights = validation.network_logits + level, validation.labels, validation.weights
+    slope, shift = calibrate(logits, labels, weights, max_drift, validation.report_rows, validation.factors)
     return slope, shift + slope * level
 
 
 def calibrate(
-    logits: Array, labels: Array, weights: Array, max_drift: float = np.inf, report_rows: Array | None = None
+    logits: Array,
+    labels: Array,
+    weights: Array,
+    max_drift: float = np.inf,
+    report_rows: Array | None = None,
+    factors: Array | float = 1.0,
 ) -> tuple[float, float]:
-    """(slope, shift). The mean logit moves by `max_drift` at most."""
-    weights = weights.astype(np.float64)
+    """(slope, shift). The mean logit moves by `max_drift` at most. `factors` are those of the rows' slots."""
+    weights, labels = weights.astype(np.float64) * factors, labels / factors  # a click in a low slot stands for several
     scores = sigmoid(logits)
     # The noise of a weighted sum of clicks, in the units in which `weights` count as rows.
     spread = scores * (1 - scores) + 1e-12
     if report_rows is None:
-        weights *= (weights @ spread) / (weights**2 @ spread)
+        weights *= (weights @ spread) / (weights**2 @ (spread + scores * (1 / factors - 1)))
     else:  # the impressions of a row share what the model misses about it
         misses = np.bincount(report_rows, weights * (labels - scores))
         weights *= (weights @ spread) / max(misses @ misses, weights @ spread)
     slope = _slope(logits.astype(np.float64), labels, weights)
 
-    observed = (weights @ labels + 0.5) / (weights.sum() + 1)
+    observed = (min(weights @ labels, weights.sum()) + 0.5) / (weights.sum() + 1)
     wanted, noise = shift_to_mean(logits, weights, observed), 1 / (weights @ spread)
     # The model's own mean rests on all the training rows. It moves only for a gap that chance does not explain.
     trusted = max(0.0, 1 - 2 * noise / max(wanted**2, 1e-12)) * _SHIFT_SPREAD**2 / (_SHIFT_SPREAD**2 + noise)

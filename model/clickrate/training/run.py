@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 
-from clickrate import metrics
 from clickrate.atomic import remove
 from clickrate.discovery.describe import schema_rows
 from clickrate.discovery.examples import example_rows
@@ -20,16 +19,18 @@ from clickrate.discovery.late_lists import LateListsError, watch_for_lists
 from clickrate.discovery.leaks import LabelledCells, refuse_leaks
 from clickrate.discovery.log_schema import discover_schema
 from clickrate.encoding.lookup import MISSING_TALLY, UNSEEN_TALLY
+from clickrate.encoding.position import logits_times
 from clickrate.errors import DataError, OptionError, quoted
 from clickrate.kernels.compiling import Array
 from clickrate.logs.log import Log
 from clickrate.options import ARCHITECTURE, Options, flag, refuse_reweighted_report
-from clickrate.schema import LATEST_READINGS, Readings, Schema
+from clickrate.schema import LATEST_READINGS, Schema
 from clickrate.terminal import aligned
 from clickrate.training.calibration import calibration_of, shift_to_mean
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.console import Console
 from clickrate.training.data.copies import Twins, already_learned, leave_out_copied_files, leave_out_learned_rows
+from clickrate.training.data.exposure import Exposure
 from clickrate.training.data.learned_rows import LearnedRows
 from clickrate.training.data.parsed_log import ParsedLog, parse_logs
 from clickrate.training.data.profile import profile_of
@@ -37,8 +38,16 @@ from clickrate.training.data.sample import draw_sample
 from clickrate.training.data.split import TRAIN, Split, split_rows
 from clickrate.training.machine import Machine
 from clickrate.training.memory import refuse_oversized
+from clickrate.training.position.estimate import estimate_positions
 from clickrate.training.stages import Stages
-from clickrate.training.trained_model import Evidence, ModelState, OldReadings, Parent, TrainedModel
+from clickrate.training.trained_model import (
+    AsLiveReads,
+    Evidence,
+    ModelState,
+    Parent,
+    TrainedModel,
+    only_gains_position,
+)
 from clickrate.values.cells import compacted
 from clickrate.versions.manifest import FileRecord, Training
 
@@ -56,11 +65,11 @@ class Run:
         options: Options,
         inherited: Schema | None = None,
         parent: Parent | None = None,
-        live_readings: Readings = LATEST_READINGS,
+        live: Schema | None = None,
     ) -> None:
-        """`inherited` is the schema to keep, and `parent` the version to continue."""
+        """`inherited` is the schema to keep, `parent` the version to continue, and `live` the live one's schema."""
         self.log, self.options, self.parent, self.inherited = log, options, parent, inherited
-        self._live_readings = live_readings
+        self._live = live
         if inherited and not parent:  # a column that was constant may have come to life
             still = {name: why for name, why in inherited.skipped.items() if why not in ("constant", "empty")}
             inherited = replace(inherited, skipped=still)
@@ -105,7 +114,12 @@ class Run:
         labelled = LabelledCells(parsed.cells, parsed.clicks, parsed.weights if parsed.is_report else None)
         refuse_leaks(schema, labelled, parsed.spread(_LEAK_ROWS), options, self.inherited)
         sample = draw_sample(parsed, split, schema, options.logged_negatives)
-        stages = Stages(parsed, split, schema, options, machine, parent.state if parent else None)
+        earlier = parent.manifest.training.position if parent else None
+        position = estimate_positions(parsed, split, schema, options, earlier, options.decay)
+        exposure = Exposure.of(schema, position)
+        stages = Stages(parsed, split, schema, options, machine, parent.state if parent else None, exposure)
+        if position:
+            console.say(str(position))
         impressions = f" of {split.class_weights.sum():,.0f} impressions" * parsed.is_report
         console.say(
             f"Training on {split.training_rows:,} rows{impressions} with {stages.fitted.table_rows:,} embeddings; "
@@ -122,10 +136,10 @@ class Run:
             slope, shift = calibration_of(training, stages.validation(logits), stages.base_logit, max_drift)
         logits, training = (slope * logits + shift).astype(np.float32), training.rescaled(slope, shift)
         validation = stages.validation(logits)
-        figures = metrics.measure(
-            validation.logits, validation.labels, validation.weights, None, validation.report_rows
-        )
+        figures, without_position = validation.figures(), validation.without_position().figures() if position else None
         console.say(f"Validation at epoch {progress.best_epoch:.1f}: {figures}.")
+        if without_position:
+            console.say(f"Without position, as ranking sees the rows: {without_position}.")
 
         training_hashes = (parsed.hashes[rows] for rows in split.rows_of(TRAIN, parsed))
         learned_rows = (parent.state.learned_rows if parent else LearnedRows()).adding(
@@ -136,19 +150,23 @@ class Run:
         chosen = np.sort(
             np.random.default_rng(0).permutation(distinct)[: min(_EVIDENCE_ROWS, _EVIDENCE_CELLS // len(schema.fields))]
         )
-        shown = parsed.scored(split.held_out[chosen], logits[chosen], options.logged_negatives)
+        shown = stages.validation(logits, chosen)
         chosen = chosen if shown.report_rows is None else chosen[shown.report_rows]
         cells = compacted(schema.fields, parsed.cells.take(split.held_out[chosen]))
         unseen = learned_rows.surely_unseen(hashes[chosen])
 
         refit, refit_effects = valid is None if options.refit is None else options.refit, []
         if refit:
-            weights, learned_rows = stages.refit(weights, console), learned_rows.after_refit(hashes, logits)
+            as_logged = logits_times(logits, exposure.factors(parsed.cells, split.held_out))
+            weights, learned_rows = stages.refit(weights, console), learned_rows.after_refit(hashes, as_logged)
             after = stages.training_sample(weights)
             if options.calibrate:  # the slope still holds, but the level has moved
-                shift = shift_to_mean(slope * after.logits, after.weights, training.mean_ctr)
-            held_out = stages.validation(stages.held_out_logits(weights, counted=True)).logits
-            refit_effects = [(training, slope * after.logits + shift), (validation, slope * held_out + shift)]
+                shift = shift_to_mean(slope * after.network_logits, after.exposures, training.mean_network_ctr)
+            held_out = stages.validation(stages.held_out_logits(weights, counted=True))
+            refit_effects = [
+                (before, now.rescaled(slope, shift).logits)
+                for before, now in ((training, after), (validation, held_out))
+            ]
         evidence = Evidence(cells, shown, unseen, stages.base_logit, refit_effects)
 
         shares = tally / np.maximum(tally.sum(1, keepdims=True), 1)
@@ -168,9 +186,9 @@ class Run:
             curve=progress.curve,
             calibration=(slope, shift),
             validation=figures,
-            base_log_loss=metrics.log_loss(
-                np.full(len(validation.labels), stages.base_logit), validation.labels, validation.weights
-            ),
+            validation_without_position=without_position,
+            position=position,
+            base_log_loss=validation.base_log_loss(stages.base_logit),
             unseen_rates=dict(zip(schema.slots, shares[:, UNSEEN_TALLY].tolist(), strict=True)),
             missing_rates=dict(zip(schema.slots, shares[:, MISSING_TALLY].tolist(), strict=True)),
             profile=profile_of(sample, schema, parent.manifest.training.profile if parent else None),
@@ -188,7 +206,7 @@ class Run:
             sample,
             examples,
             parent.folder if parent else None,
-            self._in_old_readings(logs, len(parsed.labels), sample.rows, split.held_out[chosen], console),
+            self._as_live_reads(logs, len(parsed.labels), sample.rows, split.held_out[chosen], console),
         )
 
     def _parse(self, logs: Sequence[Log], console: Console) -> ParsedLog:
@@ -203,16 +221,17 @@ class Run:
                 )
                 self.schema = late.schema
 
-    def _in_old_readings(
+    def _as_live_reads(
         self, logs: Sequence[Log], rows: int, sample: Array, evidence: Array, console: Console
-    ) -> OldReadings | None:
-        """Only the first run after an upgrade pays for this second reading."""
-        if self._live_readings != self.schema.readings:
-            schema = self.schema.with_readings(self._live_readings)
+    ) -> AsLiveReads | None:
+        """Only the first run after an upgrade, or after naming the position, pays for this second reading."""
+        live = self._live
+        if live and (live.readings != self.schema.readings or only_gains_position(self.schema, live)):
+            schema = replace(self.schema, fields=live.fields, shuffled=None)
             with suppress(DataError), console.bar("reading as the live version does", "rows") as bar:
                 cells = parse_logs(logs, schema, self.options.scratch, bar).cells
                 if len(cells.words) == rows:
-                    return OldReadings(
+                    return AsLiveReads(
                         schema, *(compacted(schema.fields, cells.take(each)) for each in (sample, evidence))
                     )
         return None

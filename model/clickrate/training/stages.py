@@ -25,11 +25,14 @@ from clickrate.schema import Schema
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.console import Console
 from clickrate.training.data.batches import BatchMaker, in_batches, shuffled_rows
+from clickrate.training.data.exposure import NO_EXPOSURE, Exposure, InSlots
 from clickrate.training.data.parsed_log import ParsedLog
 from clickrate.training.data.split import HELD_OUT, TRAIN, Split, uniform
 from clickrate.training.hyperparameters import Hyperparameters
 from clickrate.training.loop import Progress, fit, steps
 from clickrate.training.machine import Machine
+from clickrate.training.position.exposed_rows import ExposedRows
+from clickrate.training.position.slot_head import with_slot_head
 from clickrate.training.step import Stepper, diverged
 from clickrate.training.trained_model import ModelState
 from clickrate.training.weights import Weights, dense_state, logits_of
@@ -49,14 +52,16 @@ class Stages:
         options: Options,
         machine: Machine,
         parent: ModelState | None,
+        exposure: Exposure = NO_EXPOSURE,
     ) -> None:
         self.parsed, self.split, self.schema, self.options, self.machine = parsed, split, schema, options, machine
         self.hyperparameters = Hyperparameters.of(
             options, split.epoch_rows, len(schema.slots), machine.processes, split.distinct_rows
         )
-        self.base_logit = math.log(split.class_weights[1] / split.class_weights[0] * options.logged_negatives)
+        self.exposure, self._exposed = exposure, ExposedRows(parsed, split, exposure, options.logged_negatives)
+        self.base_logit = self._exposed.base_logit
         torch.manual_seed(options.seed)
-        self._pnn = PNN(schema, options)
+        self._pnn = with_slot_head(PNN(schema, options), schema)
         self._judge = copy.deepcopy(self._pnn).to(machine.device)
         self._parent = parent
 
@@ -68,8 +73,8 @@ class Stages:
                 frame_encoder(schema, parsed.cells.take(sample[split.roles[sample] == TRAIN]), options),
                 None,
             )
-        self._counter = Counter(previous.slots, counts, parsed.is_report)
-        self.fitted = self._count(TRAIN, previous)
+        self._counter = Counter(previous.slots, counts, wide=parsed.is_report or exposure.column is not None)
+        self.fitted = self._count(TRAIN, replace(previous, positions=exposure.positions))
 
     def fit(self, checkpoint: Checkpoint, console: Console) -> Progress:
         if self._parent:
@@ -101,16 +106,16 @@ class Stages:
         self._run_out(self._steps(stepper, batches, _REFITTING), "learning the held-out rows", count, console)
         return stepper.averaged()
 
-    def training_sample(self, weights: Weights) -> metrics.Scored:
+    def training_sample(self, weights: Weights) -> InSlots:
         """Some training rows, on which the level of the scores is set."""
         if self.parsed.is_report:
             return self._report_sample(weights)
         sample = self.parsed.spread(_LEVELLING_ROWS)
         sample = sample[self.split.roles[sample] == TRAIN]
         logits = self._logits(weights, sample, None, counted=True)
-        return self.parsed.scored(sample, logits, self.options.logged_negatives)
+        return self._exposed.scored(sample, logits)
 
-    def _report_sample(self, weights: Weights) -> metrics.Scored:
+    def _report_sample(self, weights: Weights) -> InSlots:
         """Drawn by their impressions. A large row is traffic that will come again, so it is scored as it will be."""
         shown, per_impression = self.parsed.weights, _LEVELLING_ROWS / self.split.class_weights.sum()
         chunks = self.split.rows_of(TRAIN, self.parsed)
@@ -120,15 +125,16 @@ class Stages:
         logits, large = np.empty(len(sample), np.float32), shown[sample] >= _LARGE_ROW
         for part, counted in ((large, False), (~large, True)):
             logits[part] = self._logits(weights, sample[part], None, counted)
-        scored, chances = self.parsed.scored(sample, logits, 1), np.minimum(shown[sample] * per_impression, 1)
+        scored, chances = self._exposed.scored(sample, logits), np.minimum(shown[sample] * per_impression, 1)
         return replace(scored, weights=scored.weights / chances[scored.report_rows])
 
     def held_out_logits(self, weights: Weights, tally: Array | None = None, counted: bool = False) -> Array:
         return self._logits(weights, self.split.held_out, tally, counted)
 
-    def validation(self, logits: Array) -> metrics.Scored:
-        """From the `held_out_logits`."""
-        return self.parsed.scored(self.split.held_out, logits, self.options.logged_negatives)
+    def validation(self, logits: Array, places: Array | None = None) -> InSlots:
+        """From the `held_out_logits`; of all those rows, or of the ones at these places among them."""
+        part = slice(None) if places is None else places
+        return self._exposed.scored(self.split.held_out[part], logits[part])
 
     def _logits(self, weights: Weights, rows: Array, tally: Array | None, counted: bool) -> Array:
         """`counted`: the encoder has counted these rows, so their own fifth must be left out of the click rates."""
@@ -153,8 +159,7 @@ class Stages:
 
     def _count(self, role: int, previous: Encoder) -> FittedVocabulary:
         for rows in self.split.rows_of(role, self.parsed):
-            shown = self.parsed.weights[rows] if self.parsed.is_report else None
-            self._counter.add(self.parsed.cells, rows, self.parsed.clicks[rows], self.split.fifths[rows], shown)
+            self._exposed.count(rows, self._counter)
         return fit_vocabulary(previous, self._counter, self.schema, self.options)
 
     def _fresh_weights(self, console: Console) -> Weights:
@@ -194,7 +199,7 @@ class Stages:
         return loss, score
 
     def _batch_maker(self) -> BatchMaker:
-        return BatchMaker(self.parsed, self.split, self.schema, self.fitted)
+        return BatchMaker(self.parsed, self.split, self.schema, self.fitted, self.exposure)
 
     def _training_batches(self, stage: int, size: int) -> Iterator[Array]:
         return in_batches(shuffled_rows(self.split, 3 * self.options.seed + stage), size)

@@ -12,6 +12,7 @@ from clickrate.options import Options
 from clickrate.training.data.batches import Batch
 from clickrate.training.hyperparameters import Hyperparameters
 from clickrate.training.machine import Machine
+from clickrate.training.position.slot_head import guessing_heights
 from clickrate.training.table.interface import EmbeddingTable, StepRule
 from clickrate.training.table.kernels import KernelTable
 from clickrate.training.weights import Weights, as_tensors
@@ -57,11 +58,19 @@ class Stepper:
         encoded = [tensor.to(device) for tensor in as_tensors(batch.encoded.renumbered(touched.places.cpu().numpy()))]
         labels, weights = (torch.from_numpy(array).to(device) for array in (batch.labels, batch.weights))
         self.model.train()
-        with torch.autocast(device.type, torch.bfloat16, enabled=self._bfloat16):
+        with (
+            torch.autocast(device.type, torch.bfloat16, enabled=self._bfloat16),
+            guessing_heights(self.model) as guesses,
+        ):
             logits = self._synchronised(rows, *encoded)
+        misses: torch.Tensor | float = 0.0
+        if batch.slots is not None:
+            factors, heights, counted = torch.from_numpy(batch.slots).to(device)
+            logits = factors.log() - torch.logaddexp(-logits, torch.log1p(-factors))  # as in encoding/position.py
+            misses = sum((weights * counted * (guess - heights).square()).mean() / 2 for guess in guesses)
         loss = nn.functional.binary_cross_entropy_with_logits(logits + self._sampling_shift, labels, weights)
         self._optimizer.zero_grad()
-        loss.backward()
+        (loss + misses).backward()
 
         assert rows.grad is not None
         gradients = rows.grad[: len(touched.ids)]

@@ -9,12 +9,13 @@ import torch
 from clickrate.encoding.counting import ValueCounts
 from clickrate.encoding.encoder import Encoder
 from clickrate.kernels.compiling import Array
-from clickrate.metrics import Scored
 from clickrate.nn.pnn import PNN, WholeModel
 from clickrate.options import Options
 from clickrate.schema import Schema
+from clickrate.training.data.exposure import InSlots
 from clickrate.training.data.learned_rows import LearnedRows
 from clickrate.training.data.sample import LogSample
+from clickrate.training.position.slot_head import with_slot_head
 from clickrate.training.weights import Weights
 from clickrate.values.cells import Cells
 from clickrate.versions.manifest import Manifest, Training, read_manifest
@@ -56,15 +57,15 @@ class Evidence:
     """Validation rows, for the parity check, the report and the gate. They are never published."""
 
     cells: Cells
-    scored: Scored  # before any refit
+    scored: InSlots  # before any refit
     unseen: Array  # whether the model that scored them had surely not learned from the row
-    base_logit: float  # of the training rows' click rate
-    refit_effects: list[tuple[Scored, Array]]  # training and validation rows, each with its logits after the refit
+    base_logit: float  # of the training rows' click rate, in a slot of factor 1
+    refit_effects: list[tuple[InSlots, Array]]  # training and validation rows, each with its logits after the refit
 
 
 @dataclass(frozen=True)
-class OldReadings:
-    """The cells of the sample and the evidence, as a live version with earlier readings needs them."""
+class AsLiveReads:
+    """The cells of the sample and the evidence, for a live version that has earlier readings, or no position."""
 
     schema: Schema
     sample: Cells
@@ -73,6 +74,18 @@ class OldReadings:
     def applied_to(self, trained: "TrainedModel") -> "TrainedModel":
         sample, evidence = replace(trained.sample, cells=self.sample), replace(trained.evidence, cells=self.evidence)
         return replace(trained, schema=self.schema, sample=sample, evidence=evidence)
+
+
+def only_gains_position(schema: Schema, live: Schema) -> bool:
+    """The live version skipped the position's column, or took it for an ordinary field. Its requests still fit."""
+    if schema.position_column is None or live.position_column is not None:
+        return False
+    roles = (schema.names[schema.position_column], schema.shuffled)
+    now, before = (
+        replace(each, fields=tuple(field for field in each.fields if field.name not in roles))
+        for each in (schema, live)
+    )
+    return not now.changes_from(before)
 
 
 @dataclass(frozen=True)
@@ -85,10 +98,10 @@ class TrainedModel:
     sample: LogSample
     examples: list[dict[str, Any]]
     parent_folder: Path | None  # of the version that it continues
-    in_old_readings: OldReadings | None
+    as_live_reads: AsLiveReads | None
 
     def model(self) -> WholeModel:
         with torch.random.fork_rng([]):
-            pnn = PNN(self.schema, self.options)
+            pnn = with_slot_head(PNN(self.schema, self.options), self.schema)
         pnn.load_state_dict(self.state.weights.dense)
         return WholeModel(torch.from_numpy(self.state.weights.table), pnn).eval().requires_grad_(False)

@@ -26,12 +26,14 @@ class Weights:
 
     def for_vocabulary(self, fitted: FittedVocabulary) -> "Weights":
         """The vocabulary follows the one that these were trained with."""
-        grown = []
-        for array in (self.table, self.moments):
-            grown.append(np.zeros((fitted.table_rows, *array.shape[1:]), array.dtype))
-            grown[-1][: len(array)] = array[: fitted.table_rows]
-            grown[-1][fitted.new_rows] = array[fitted.origins]
-        return Weights(grown[0], grown[1], self.dense)
+        table, moments = (
+            np.zeros((fitted.table_rows, *each.shape[1:]), each.dtype) for each in (self.table, self.moments)
+        )
+        for grown, array in ((table, self.table), (moments, self.moments)):
+            grown[: len(array)] = array[: fitted.table_rows]
+        # Not the unseen row's weights: those make up for having no counts, and the value now has some.
+        table[fitted.new_rows], moments[fitted.new_rows] = 0, self.moments[fitted.origins]
+        return Weights(table, moments, self.dense)
 
     def save(self, folder: Path) -> None:
         np.save(folder / EMBEDDINGS, self.table)

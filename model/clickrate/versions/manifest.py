@@ -53,6 +53,32 @@ class LogProfile(BaseModel):
     click_rates: list[float]  # of each stretch of the log
 
 
+class PositionRecord(BaseModel):
+    """The factor of each slot, and the evidence for it, which continuing adds to."""
+
+    numbers: list[float]
+    factors: list[float]
+    missing_factor: float  # of logged rows that name no slot
+    # For each slot, and last for a missing one: clicks, and clicks expected of the same rows up to a constant.
+    all_rows: list[tuple[float, float]]
+    shuffled_rows: list[tuple[float, float]]
+
+    @property
+    def shuffled_clicks(self) -> float:
+        return sum(clicks for clicks, _ in self.shuffled_rows[:-1])
+
+    def __str__(self) -> str:
+        slots = [f"{number:g}: {factor:.2f}" for number, factor in zip(self.numbers, self.factors, strict=True)]
+        listed = ", ".join(slots if len(slots) <= 12 else [*slots[:10], "...", slots[-1]])
+        if not self.shuffled_clicks:
+            return (
+                f"Position factors, from all rows, as no shuffled row has a click: {listed}. A log that put better "
+                "ads higher makes them fall too fast; shuffle some slates, and mark them with --shuffled."
+            )
+        few = ", which are few, and so from the other rows too" * (self.shuffled_clicks < 100 * len(slots))
+        return f"Position factors, from {self.shuffled_clicks:,.0f} clicks on shuffled rows{few}: {listed}."
+
+
 class Training(BaseModel):
     options: dict[str, Any]
     inputs: list[FileRecord]
@@ -68,7 +94,9 @@ class Training(BaseModel):
     curve: list[CurvePoint]
     calibration: tuple[float, float]  # slope and shift, already part of the weights
     validation: Figures
-    base_log_loss: float  # of always predicting the training rows' click rate
+    validation_without_position: Figures | None = None  # with every row in one slot, as ranking sees them
+    position: PositionRecord | None = None
+    base_log_loss: float  # of always predicting the training rows' click rate, in each row's slot
     unseen_rates: dict[str, float]  # by slot, on the validation rows
     missing_rates: dict[str, float]
     profile: LogProfile | None = None  # release 0.1 wrote none

@@ -121,6 +121,7 @@ def field_faults(trained: TrainedModel, live: Scorer, scores_are_off: bool) -> I
                 field.name in follow_time,
             )
             for at, field in enumerate(trained.schema.fields)
+            if field.name in profiles
         ]
         # Part of a day, or of a week, may have just one value of a field that follows the calendar.
         fewest_values = 100 if latest or trained.record.continues else 5
@@ -146,7 +147,9 @@ def new_leaks(profile: LogProfile, live: Scorer) -> Iterator[str]:
     chance = 1.5 * np.sqrt(1 / max(profile.clicks, 1) + 1 / max(earlier_clicks, 1))
     for name, now in profile.entropy_left.items():
         # Without a profile: no one field can have told more than the whole model did.
-        before = training.profile.entropy_left[name] if training.profile else 2 - 2 * (training.validation.auc or 1)
+        before = (
+            training.profile.entropy_left.get(name, now) if training.profile else 2 - 2 * (training.validation.auc or 1)
+        )
         if now < before - 0.15 - chance:
             yield (
                 f"{name} has become a leak: it alone now explains {1 - now:.0%} of which rows are clicked, "

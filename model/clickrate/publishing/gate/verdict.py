@@ -15,11 +15,12 @@ from clickrate.metrics import Scored, log_loss, log_loss_difference, measure
 from clickrate.publishing.gate.clicks import misplaced_clicks, stalled_clicks, unexpected_click_rate
 from clickrate.publishing.gate.creep import crept_fault, lineage
 from clickrate.publishing.gate.fields import field_faults, new_leaks
-from clickrate.scoring.scorer import Model, Scorer
+from clickrate.publishing.gate.slots import as_logged, difference_without_position, in_our_slots
+from clickrate.scoring.scorer import Scorer
 from clickrate.training.calibration import shift_to_mean
 from clickrate.training.data.learned_rows import LearnedRows, contains, row_hashes
 from clickrate.training.data.split import FROM_VALID
-from clickrate.training.trained_model import Evidence, TrainedModel
+from clickrate.training.trained_model import Evidence, TrainedModel, only_gains_position
 from clickrate.values.cells import Cells
 from clickrate.versions.manifest import Training
 
@@ -36,7 +37,7 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def judge(trained: TrainedModel, served: Model, live_folder: Path | None) -> Verdict:
+def judge(trained: TrainedModel, served: Scorer, live_folder: Path | None) -> Verdict:
     """`served` has the published weights. Where no version is live, the one being continued vouches for the log."""
     reference_folder = live_folder or trained.parent_folder
     try:
@@ -45,12 +46,14 @@ def judge(trained: TrainedModel, served: Model, live_folder: Path | None) -> Ver
         return Verdict(False, f"it cannot be compared with the live version: {error}")
     if reference and (change := _changed_task(trained, reference)):
         return Verdict(False, change)
-    sample = trained.sample
+    sample, own_cells = trained.sample, trained.evidence.cells
+    if reference and trained.as_live_reads and not trained.as_live_reads.schema.changes_from(reference.schema):
+        trained = trained.as_live_reads.applied_to(trained)
     if reference and reference.schema.readings != trained.schema.readings:
-        if not trained.in_old_readings:
-            return Verdict(False, f"it cannot be compared with {reference.version}, which reads values by older rules")
-        trained = trained.in_old_readings.applied_to(trained)
-    theirs = _logits(reference, trained, trained.sample.cells) if reference else np.empty(0)
+        return Verdict(False, f"it cannot be compared with {reference.version}, which reads values by older rules")
+    if reference and (changes := trained.schema.changes_from(reference.schema)):
+        return Verdict(False, f"the fields changed: {changes}")
+    theirs = as_logged(reference, trained.schema, trained.sample.cells) if reference else np.empty(0)
     faults = (
         _log_faults(trained, reference, theirs) if reference else filter(None, [stalled_clicks(sample, trained.record)])
     )
@@ -60,8 +63,9 @@ def judge(trained: TrainedModel, served: Model, live_folder: Path | None) -> Ver
         return Verdict(False, damage)
     if not (reference and live_folder):
         return Verdict(True, "it is the first")
-    losses = [log_loss(logits, sample.labels, sample.weights) for logits in (served.logits(sample.cells), theirs)]
-    return _compare(trained, served, reference, fits_its_log=losses[0] < losses[1])
+    ours = as_logged(served, served.schema, sample.cells)
+    fits_its_log = log_loss(ours, sample.labels, sample.weights) < log_loss(theirs, sample.labels, sample.weights)
+    return _compare(trained, served, reference, own_cells, fits_its_log)
 
 
 def _changed_task(trained: TrainedModel, live: Scorer) -> str | None:
@@ -79,8 +83,10 @@ def _changed_task(trained: TrainedModel, live: Scorer) -> str | None:
     ):
         if ours != theirs and not (ours and theirs and {ours, theirs} & set(unnamed)):
             return f"the {role} changed: it was {theirs or 'absent'}, and is {ours or 'absent'}"
+    if lost := {use.key for use in before.tables} - {use.key for use in now.tables}:
+        return f"it would no longer fill in requests from the table of {', '.join(sorted(lost))}"
     changes = now.changes_from(before)
-    return f"the fields changed: {changes}" if changes else None
+    return f"the fields changed: {changes}" if changes and not only_gains_position(now, before) else None
 
 
 def _log_faults(trained: TrainedModel, live: Scorer, logits: Array) -> Iterator[str]:
@@ -105,8 +111,11 @@ def _refit_damage(evidence: Evidence) -> str | None:
     return None
 
 
-def _compare(trained: TrainedModel, served: Model, live: Scorer, fits_its_log: bool) -> Verdict:
-    """`fits_its_log` better than the live version does, as any model that has learned something will."""
+def _compare(trained: TrainedModel, served: Scorer, live: Scorer, own_cells: Cells, fits_its_log: bool) -> Verdict:
+    """`fits_its_log` better than the live version does, as any model that has learned something will.
+
+    `own_cells` are those of the evidence as `served` reads them.
+    """
     evidence, record = trained.evidence, trained.record
     # After --from, a version stands on the rows of many runs. A third of those will do.
     recent_rows = np.median([each.rows for each in lineage(live.manifest)] or [live.manifest.training.rows])
@@ -118,7 +127,7 @@ def _compare(trained: TrainedModel, served: Model, live: Scorer, fits_its_log: b
     learned_rows, hashes = LearnedRows.load(live.folder), row_hashes(trained.schema, evidence.cells)
     theirs = learned_rows.logits_before_learning(hashes)
     new_to_live = learned_rows.surely_unseen(hashes) & np.isnan(theirs)
-    theirs[new_to_live] = _logits(live, trained, evidence.cells.take(new_to_live))
+    theirs[new_to_live] = as_logged(live, trained.schema, evidence.cells.take(new_to_live))
     fair = evidence.unseen & ~np.isnan(theirs)
     scored, theirs = evidence.scored.take(fair), theirs[fair]
     if not _is_enough(scored):
@@ -126,6 +135,10 @@ def _compare(trained: TrainedModel, served: Model, live: Scorer, fits_its_log: b
             False, f"it cannot be compared with {live.version}, as only {scored.rows} validation rows are new to both"
         )
     ours, labels, weights = scored.logits, scored.labels, scored.weights
+    ranking = None
+    if record.position:  # both get the same factors, so that only what they know of the rows themselves is compared
+        live_in_slots = in_our_slots(live, served, trained.schema, evidence.cells.take(fair), theirs, scored)
+        theirs, ranking = live_in_slots.logits, difference_without_position(scored, live_in_slots)
     difference = log_loss_difference(ours, theirs, labels, weights, scored.report_rows)
     if difference.low > 0 and trained.options.calibrate and record.held_out != FROM_VALID and 0 < labels.mean() < 1:
         # Its level was set on the training rows. The latest rows may have another, which only the refit then learned.
@@ -136,11 +149,12 @@ def _compare(trained: TrainedModel, served: Model, live: Scorer, fits_its_log: b
     if difference.low > 0 and trained.schema.impressions and learned_rows.repetitive and record.refitted:
         # A report's rows come again, and the live version knows them by yesterday's clicks. Let this one know them too.
         known = contains(learned_rows.learned, hashes[fair]) & new_to_live[fair]
-        ours = np.where(known, served.logits(evidence.cells.take(fair)), ours)
+        ours, ranking = np.where(known, as_logged(served, served.schema, own_cells.take(fair)), ours), None
         difference = log_loss_difference(ours, theirs, labels, weights, scored.report_rows)
         which = "that both or neither learned from"
     compared = f"on {scored.rows:,} rows {which}, its log loss less {live.version}'s is {difference}"
-    if difference.low > 0:
+    compared += f", and without position {ranking}" if ranking else ""
+    if difference.low > 0 or (ranking and ranking.low > 0):
         return Verdict(False, f"it is worse: {compared}")
 
     if leak := _too_good(record, Scored(theirs, labels, weights), live):
@@ -148,7 +162,8 @@ def _compare(trained: TrainedModel, served: Model, live: Scorer, fits_its_log: b
 
     # A model that has learned nothing beats the base rate by a hair half of the time, and on a handful of clicks a
     # good one may lose to it.
-    needed = max(Scored(theirs, labels, weights).gain_over(evidence.base_logit) / 20, 0.001 * record.base_log_loss)
+    live_gain = scored.base_log_loss(evidence.base_logit) - log_loss(theirs, labels, weights)
+    needed = max(live_gain / 20, 0.001 * record.base_log_loss)
     unlucky = record.validation.clicks < _ENOUGH_CLICKS and fits_its_log
     if record.base_log_loss - record.validation.log_loss <= needed and not unlucky:
         return Verdict(False, f"it {no_better_than_base_rate(trained)}; {compared}")
@@ -183,9 +198,3 @@ def no_better_than_base_rate(trained: TrainedModel) -> str:
         f"does not beat the base rate: its validation log loss is {trained.record.validation.log_loss:.4f}, and "
         f"always predicting the average click rate gives {trained.record.base_log_loss:.4f}"
     )
-
-
-def _logits(other: Scorer, trained: TrainedModel, cells: Cells) -> Array:
-    """Another version may have the same fields in another order."""
-    in_its_order = [trained.schema.names.index(name) for name in other.schema.names]
-    return other.logits(Cells(cells.words.take(in_its_order, 1), cells.heap))

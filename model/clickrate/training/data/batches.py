@@ -12,6 +12,7 @@ from clickrate.encoding.fitting import FittedVocabulary
 from clickrate.field_kinds import LIST_CELL, NUMBER_CELL
 from clickrate.kernels.compiling import Array
 from clickrate.schema import Schema
+from clickrate.training.data.exposure import Exposure
 from clickrate.training.data.parsed_log import LIST_WORDS, ParsedLog
 from clickrate.training.data.split import TRAIN, Split
 from clickrate.values.cells import MASKED, MISSING, Cells
@@ -20,12 +21,15 @@ from clickrate.values.cells import MASKED, MISSING, Cells
 # and a window fits the page cache, whatever the size of the log.
 _BLOCK_ROWS, _WINDOW_BLOCKS = 256, 4096
 _MASKED_SHARE = 0.01
+# Times the variance of a label, so as not to drown rare clicks. Any more, and a small network learns little else.
+_HEIGHT_WEIGHT, _MOST_HEIGHT_WEIGHT = 6, 0.4
 
 
 class Batch(NamedTuple):
     encoded: Encoded
     labels: Array  # float32. Of a report, click rates: their loss is the mean of that of the impressions
     weights: Array
+    slots: Array | None  # (3, B) float32: each row's factor, its height, and how much guessing that height counts
 
 
 def shuffled_rows(split: Split, seed: int) -> Iterator[Array]:
@@ -56,6 +60,7 @@ class BatchMaker:
     split: Split
     schema: Schema
     fitted: FittedVocabulary
+    exposure: Exposure
 
     def encode(self, cells: Cells, rows: Array) -> Encoded:
         """With click rates that leave out each row's own fifth, and so its own label."""
@@ -63,11 +68,19 @@ class BatchMaker:
 
     def __call__(self, rows: Array, rng: np.random.Generator) -> Batch:
         cells = self.parsed.cells.take(rows)
+        slots = None if self.exposure.column is None else self._slots(cells, rows)
         self._mask(cells.words, rng)
         labels, weights = self.parsed.clicks[rows], self.parsed.weights[rows]
         if self.split.visits:
             labels, weights = labels / weights, (weights / self.split.visits(rows)).astype(np.float32)
-        return Batch(self.encode(cells, rows), labels.astype(np.float32), weights / np.float32(self.split.mean_weight))
+        weights = weights / np.float32(self.split.mean_weight)
+        return Batch(self.encode(cells, rows), labels.astype(np.float32), weights, slots)
+
+    def _slots(self, cells: Cells, rows: Array) -> Array:
+        heights, shares = self.exposure.heights_of(cells), self.split.class_weights / self.split.class_weights.sum()
+        chosen = ~np.isnan(heights) & (True if self.parsed.shuffled is None else self.parsed.shuffled[rows] == 0)
+        weight = min(_HEIGHT_WEIGHT * shares.prod(), _MOST_HEIGHT_WEIGHT)
+        return np.stack([self.exposure.factors(cells), np.nan_to_num(heights), weight * chosen]).astype(np.float32)
 
     def _mask(self, words: Array, rng: np.random.Generator) -> None:
         """Teach every field's missing and unseen rows, also where the log has no such value."""

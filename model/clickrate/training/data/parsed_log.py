@@ -8,20 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from clickrate.errors import DataError
+from clickrate.errors import CellError, DataError, quoted
 from clickrate.kernels.compiling import Array
 from clickrate.logs.log import Log, as_written, find_column, wanted_fields
 from clickrate.metrics import Scored
 from clickrate.schema import Schema
 from clickrate.training.data.learned_rows import row_hashes
 from clickrate.training.data.scratch import ScratchArray
-from clickrate.values.arrow import read_training_table
+from clickrate.values.arrow import as_text, plain, read_training_table
 from clickrate.values.cells import MASKED, MISSING, Cells, Rules
-from clickrate.values.labels import LabelReader, read_weights
+from clickrate.values.labels import LabelReader, label_value, read_weights
+from clickrate.values.missing import MISSING_WORDS
 from clickrate.values.reports import Outcomes, read_report
 
 CHUNK_ROWS = 65_536
 LIST_WORDS = 3  # of a list of one member
+_NO_MARK = {"", *map(str.lower, MISSING_WORDS)}
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # spreads a count over a whole word
 
 
@@ -55,6 +57,7 @@ class ParsedLog:
     ends: list[int]  # where each log's rows end
     parts: list[Part]
     report_clicks: Array | None = None  # float64
+    shuffled: Array | None = None  # uint8: whether the row's slot was drawn at random
 
     @property
     def is_report(self) -> bool:
@@ -123,6 +126,7 @@ def parse_logs(
         words, heap, hashes = scratch(np.uint64, len(schema.fields)), scratch(np.uint64), scratch(np.uint64)
         labels, weights = scratch(np.uint8), scratch(np.float64 if schema.impressions else np.float32)
         report_clicks = scratch(np.float64) if schema.impressions else None
+        shuffled = scratch(np.uint8) if schema.shuffled else None
         heap.append(np.array([0, *[1, MASKED, np.float64(1).view(np.uint64)] * len(schema.fields)], np.uint64))
         for log in logs:
             wanted = wanted_fields(schema) | as_written(schema.label)
@@ -131,6 +135,8 @@ def parse_logs(
             # Without that column it is a log, which may validate a model of a report.
             if counted := schema.impressions and find_column(schema.impressions, log.columns) and schema.impressions:
                 wanted[counted] = wanted[schema.label] = "numeric"
+            if marked := schema.shuffled and find_column(schema.shuffled, log.columns) and schema.shuffled:
+                wanted |= as_written(marked)
             for batch in log.batches_for(schema, wanted, [schema.label, schema.weight, schema.impressions]):
                 watch(batch.table)
                 with batch.located():
@@ -141,6 +147,8 @@ def parse_logs(
                         clicks = outcomes = read_labels(batch.table)
                         shown = read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32)
                     cells = read_training_table(rules, batch.table)
+                    if shuffled:
+                        shuffled.append(_read_marks(marked, batch.table) if marked else np.zeros(len(batch)))
                 labels.append(clicks > 0)
                 weights.append(shown)
                 if report_clicks:
@@ -162,5 +170,19 @@ def parse_logs(
                 raise DataError(f"{log.name} has no rows")
             ends.append(words.length)
         cells = Cells(words.mapped(), heap.mapped())
-        counts = report_clicks.mapped() if report_clicks else None
-        return ParsedLog(cells, labels.mapped(), weights.mapped(), hashes.mapped(), ends, parts, counts)
+        counts, marks = (each.mapped() if each else None for each in (report_clicks, shuffled))
+        return ParsedLog(cells, labels.mapped(), weights.mapped(), hashes.mapped(), ends, parts, counts, marks)
+
+
+def _read_marks(name: str, table: Any) -> Array:
+    """An empty cell is no mark."""
+    distinct = as_text(plain(table[name])).dictionary_encode(null_encoding="encode")
+    indices, marks = distinct.indices.to_numpy(), []
+    for index, text in enumerate(distinct.dictionary.to_pylist()):
+        mark = 0 if (text or "").strip().lower() in _NO_MARK else label_value(text)
+        if mark is None:
+            problem = f"expected 1/0, true/false or yes/no for whether the slot was shuffled, got {quoted(text)}"
+            raise CellError(int(np.argmax(indices == index)), name, problem)
+        marks.append(mark == 1)
+    found: Array = np.array(marks, np.uint8)[indices]
+    return found

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clickrate.discovery.event_time import likeness_to_event_time
 from clickrate.encoding.counting import FIFTHS
 from clickrate.errors import DataError
 from clickrate.kernels.compiling import Array, kernel
@@ -70,7 +71,7 @@ def event_time_column(parsed: ParsedLog, schema: Schema) -> int | None:
         if field.holds_time
     }
     usable = [column for column, seconds in times.items() if np.isnan(seconds).mean() < 0.5]
-    return max(usable, key=lambda column: _likeness_to_event_time(times[column]), default=None)
+    return max(usable, key=lambda column: likeness_to_event_time(times[column]), default=None)
 
 
 class _Holdout:
@@ -93,12 +94,6 @@ class _Holdout:
     def __call__(self, rows: Array) -> Array:
         held: Array = self._keys(rows) >= self.thresholds[self.parsed.labels[rows]]
         return held
-
-
-def _likeness_to_event_time(seconds: Array) -> tuple[bool, bool, float]:
-    """Beside a sign-up date or a campaign's end, it is the one that the file is sorted by, or that spans least."""
-    steps, (early, late) = np.diff(seconds), np.nanquantile(seconds, [0.05, 0.95])
-    return bool(late > early), bool(min((steps < 0).mean(), (steps > 0).mean()) < 0.01), float(early - late)
 
 
 def _threshold(keys: Array, share: float) -> float:
