@@ -8,7 +8,7 @@ from clickrate.kernels.hashing import salted
 from clickrate.tables.table import Table
 
 BLOCK_ROWS = 512  # the most that one call asks for. None of their rows is given away before the next call
-_WAYS = 4  # entries to a bucket, which is a cache line
+_WAYS = 8  # entries to a bucket. With fewer, some buckets overflow while the store is far from full
 _NAME, _SERIAL = range(2)
 
 
@@ -16,7 +16,7 @@ class ItemStore:
     """An item goes by its key and by which stored row of the table it has, so a changed item is simply a new one."""
 
     def __init__(self, width: int, max_bytes: int) -> None:
-        self.width, self._capacity = width, max(max_bytes // (4 * width + 32), 2 * BLOCK_ROWS)
+        self.width, self._capacity = width, max(max_bytes // (4 * width + 8 * _WAYS), 2 * BLOCK_ROWS)
         # Its pages are taken only as they are filled. A kernel may read whole vectors from anywhere in the last row.
         self.floats = aligned_zeros((self._capacity + 1) * width, np.float32)
         self.rows = self.floats.reshape(-1, width)
