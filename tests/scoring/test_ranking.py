@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from clickrate import Scorer
 from clickrate.errors import InvalidRequestError
-from clickrate.kernels.matrices import multiply
+from clickrate.kernels.matrices import Product
 from clickrate.requests.candidates import ranking_body, read_candidates
 from clickrate.requests.python_values import json_body
 from clickrate.scoring.item_store import BLOCK_ROWS, ItemStore
 from clickrate.scoring.ranking import best_first
 from clickrate.tables.table import Table
-from shop import ADS, as_rows, by_hand
+from shop import ADS, Shop, as_rows, by_hand
 from support import agree
 
 VALUES = {
@@ -132,6 +132,23 @@ def test_candidates_may_be_any_table(scorer, table):
     assert (ranked.index.tolist(), ranked.ctr.tolist()) == (expected.index.tolist(), expected.ctr.tolist())
 
 
+@pytest.mark.parametrize(
+    ("options", "stores_items"),
+    [
+        ({"batch_norm": True, "hidden_units": (20, 9, 7), "embedding_dim": 17, "context": "user_id,segment"}, True),
+        ({"activation": "tanh"}, False),
+    ],
+)
+def test_other_networks_rank_as_they_predict(tmp_path, options, stores_items):
+    scorer = Scorer(Shop.trained(tmp_path, ignore="ad_id", **options).models)
+    candidates = {"ad_id": [f"a{n}" for n in range(40)], "price": [1, None] * 20}
+
+    assert agree(
+        scores(scorer.rank(candidates, {"user_id": "u1"})), scorer.predict(as_rows(candidates), {"user_id": "u1"})
+    )
+    assert bool(scorer.item_networks) == stores_items
+
+
 def test_a_model_without_tables_ranks_too(models):
     scorer = Scorer(models)
     candidates, context = (
@@ -164,4 +181,7 @@ def test_the_kernel_multiplies_as_numpy_does(rows, depth, columns):
         rng.random(shape, np.float32) for shape in ((rows, depth), (depth, columns), (rows, columns))
     )
 
-    assert multiply(inputs, weights, starts) == pytest.approx(starts + inputs @ weights, rel=1e-5)
+    inputs, starts = inputs * (rng.random(inputs.shape) < 0.2), starts - 0.5
+
+    assert Product(weights)(inputs, starts) == pytest.approx(starts + inputs @ weights, abs=1e-5)
+    assert Product(weights, starts[0], 0.0)(inputs) == pytest.approx((starts[0] + inputs @ weights).clip(0), abs=1e-5)

@@ -2,38 +2,23 @@
 
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from clickrate.encoding.encoder import Encoder
 from clickrate.encoding.lookup import COLUMN
 from clickrate.first_layer.forward import Embedder
-from clickrate.kernels.compiling import Array, aligned_zeros, read_only
-from clickrate.kernels.simd import in_whole_vectors
+from clickrate.kernels.compiling import Array, read_only
+from clickrate.kernels.matrices import padded
 from clickrate.values.cells import Cells
-from clickrate.version_files import DENSE_WEIGHTS, VECTORS
-
-
-def padded(matrix: Array) -> Array:
-    """A copy whose rows are whole vectors, and start on cache lines."""
-    rows, columns = len(matrix), in_whole_vectors(matrix.shape[1])
-    copy = aligned_zeros(rows * columns, np.float32).reshape(rows, columns)
-    copy[:, : matrix.shape[1]] = matrix
-    return copy
 
 
 class FirstLayer:
     """Of a PNN whose only product is the inner one. A row of `weights` is what one input adds to each unit."""
 
-    def __init__(self, folder: Path, encoder: Encoder, table: Array) -> None:
-        self.encoder, self.table, self.vectors, self.width = encoder, table, np.load(folder / VECTORS), table.shape[1]
-        with np.load(folder / DENSE_WEIGHTS) as dense:
-            linear, pairs, bias = (
-                dense[name] for name in ("linear.weight", "products.inner.linear.weight", "linear.bias")
-            )
-        self.units, self.bias = len(bias), padded(bias[None])[0]
-        self.weights = padded(np.concatenate([linear.T, pairs.T, np.zeros((1, self.units), np.float32)]))
+    def __init__(self, weights: Array, bias: Array, encoder: Encoder, table: Array, vectors: Array) -> None:
+        self.encoder, self.table, self.vectors, self.width = encoder, table, vectors, table.shape[1]
+        self.weights, self.bias = padded(np.pad(weights, [(0, 1), (0, 0)])), padded(bias[None])[0]
 
     @cached_property
     def flat_weights(self) -> Array:

@@ -136,6 +136,14 @@ def add_product(_: Any, total: Any, left: Any, right: Any) -> Any:
     return _vector(_vector, _vector, _vector), generate
 
 
+@machine_operation
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    """A NaN on the left stays."""
+    return _vector(_vector, _vector), lambda _, builder, __, pair: builder.select(
+        builder.fcmp_ordered("<", *pair), pair[1], pair[0]
+    )
+
+
 @inlined
 def add_scaled(total: Any, scale: float, vector: Any) -> Any:
     return add_product(total, repeated(scale), vector)

@@ -5,19 +5,21 @@ weights, as in the fold. The item's come from items.py. The varying ones are tho
 candidate. Where one is also the item's, only the difference from the item's own embedding is computed.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from clickrate.encoding.lookup import KNOWN_TALLY, MISSING_TALLY, UNSEEN_TALLY
 from clickrate.first_layer.forward import add_weighted_rows
-from clickrate.first_layer.parts import FirstLayer, SlotGroup, padded
-from clickrate.kernels.compiling import Array, aligned_zeros, kernel
-from clickrate.kernels.matrices import TILE_ROWS, multiply, multiply_rows
+from clickrate.first_layer.parts import FirstLayer, SlotGroup
+from clickrate.kernels.compiling import Array, kernel
+from clickrate.kernels.matrices import TILE_ROWS, Product, padded
 from clickrate.kernels.simd import LANES, add_scaled, load, store, zeros
 from clickrate.requests.candidates import Candidates
 from clickrate.schema import Schema
 from clickrate.scoring.item_store import BLOCK_ROWS
 from clickrate.scoring.items import Items
-from clickrate.scoring.network import Graph
+from clickrate.scoring.tower import Layer
 from clickrate.tables.filling import Filler
 from clickrate.values.cells import MISSING, Cells
 
@@ -27,24 +29,26 @@ _RUN_ROWS = 22 * TILE_ROWS  # their sums stay in the cache until the next layer 
 class _Folding:
     """The weights of some slots' embeddings, with their products with a request's context folded in."""
 
-    def __init__(self, layer: FirstLayer, slots: Array, context_slots: Array, more_rows: Array) -> None:
+    def __init__(self, layer: FirstLayer, slots: Array, context_slots: Array, more_rows: Array, floor: float) -> None:
         """`more_rows` of the layer follow them unchanged."""
-        size = len(slots) * len(layer.bias)
-        self._linear = padded(layer.weights[layer.embedding_rows(slots)].reshape(layer.width, size))
-        self._crossed = padded(layer.weights[layer.pair_rows(context_slots, slots)].reshape(len(context_slots), size))
-        self.weights = padded(layer.weights[[*layer.embedding_rows(slots).flat, *more_rows]])
-        self._folded = self.weights[: layer.width * len(slots)].reshape(layer.width, size)
+        size, rows = len(slots) * len(layer.bias), layer.embedding_rows(slots)
+        self._linear = padded(layer.weights[rows].reshape(layer.width, size))
+        self._crossed = Product(layer.weights[layer.pair_rows(context_slots, slots)].reshape(len(context_slots), size))
+        self.product = Product(layer.weights[np.append(rows, more_rows)], floor=floor)
+        self._folded = self.product.weights[: rows.size].reshape(layer.width, size)
 
     def fold(self, context: Array) -> None:
         """Of its embeddings, (D, C)."""
-        multiply(context, self._crossed, self._linear, self._folded)
+        self._crossed(context, self._linear, self._folded)
 
 
 class ItemNetwork:
     """For requests in which the same columns vary."""
 
-    def __init__(self, schema: Schema, layer: FirstLayer, tail: Graph, items: Items, varying: set[int]) -> None:
-        self._layer, self._tail, self.items, self._slots = layer, tail, items, len(schema.slots)
+    def __init__(
+        self, schema: Schema, layer: FirstLayer, later: Sequence[Layer], items: Items, varying: set[int]
+    ) -> None:
+        self._layer, self.items, self._slots = layer, items, len(schema.slots)
         self._context = SlotGroup(layer, set(range(len(schema.fields))) - items.columns - varying, pairs=True)
         self._varying = SlotGroup(layer, varying, pairs=False)
         self._varying_columns = varying
@@ -52,12 +56,17 @@ class ItemNetwork:
         shared, own, sent = self._context.slots, items.slots, self._varying.slots
         self._context_rows = np.array([*layer.embedding_rows(shared).flat, *layer.inner_pair_rows(shared)], np.int32)
         self._into_bias = np.zeros(len(self._context_rows), np.int32)
-        self._own = _Folding(layer, own, shared, np.empty(0, int))
-        self._sent = _Folding(layer, sent, shared, np.append(layer.pair_rows(sent, own), layer.inner_pair_rows(sent)))
+        self._own = _Folding(layer, own, shared, np.empty(0, int), -np.inf if len(sent) else 0.0)
+        self._sent = _Folding(
+            layer, sent, shared, np.append(layer.pair_rows(sent, own), layer.inner_pair_rows(sent)), 0.0
+        )
         self._overridden = np.array(
             [own.tolist().index(slot) if slot in own else -1 for slot in sent.tolist()], np.int64
         )
-        self._sums = aligned_zeros(_RUN_ROWS * len(layer.bias), np.float32).reshape(_RUN_ROWS, -1)
+        self._layers = [*(Product(*each, floor=0.0) for each in later[:-1]), Product(*later[-1])]
+        self._outputs = [
+            padded(np.zeros((_RUN_ROWS, len(bias)))) for bias in (layer.bias, *(bias for _, bias in later))
+        ]
 
         keys = [schema.names.index(use.key) for use in schema.tables]
         self._varying_tables = [index for index, key in enumerate(keys) if key in varying]
@@ -81,7 +90,7 @@ class ItemNetwork:
         bias, units = layer.bias.copy(), len(layer.bias)
         add_weighted_rows(layer.flat_weights, units, units, self._context_rows, inputs, self._into_bias, bias)
         embeddings = inputs[: layer.width * len(self._context.slots)].reshape(layer.width, -1)
-        keys, logits = candidates.cells_of(items.key_column), []
+        keys, logits = candidates.cells_of(items.key_column), np.empty(count, np.float32)
         for start in range(0, count, BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
             sent = self._varying_inputs(candidates, block, filler, tally) if self._varying_columns else None
@@ -89,12 +98,11 @@ class ItemNetwork:
                 for folding in (self._own,) if sent is None or not sent.size else (self._own, self._sent):
                     folding.fold(embeddings)
                 places = items.places(keys[block], table_places[block], filler)
-                runs = -(-len(places) // _RUN_ROWS)
-                size = -(-len(places) // (runs * TILE_ROWS)) * TILE_ROWS
-                for run in (slice(first, first + size) for first in range(0, len(places), size)):
-                    logits.append(self._run(places[run], None if sent is None else sent[run], bias))
+                for first in range(0, len(places), _RUN_ROWS):
+                    run = slice(first, first + _RUN_ROWS)
+                    logits[block][run] = self._run(places[run], None if sent is None else sent[run], bias)
                 items.count(places, self._from_items, tally)
-        return np.concatenate(logits)
+        return logits
 
     def _varying_inputs(self, candidates: Candidates, block: slice, filler: Filler, tally: Array) -> Array:
         cells = candidates.written_out(block)
@@ -111,14 +119,17 @@ class ItemNetwork:
         return inputs
 
     def _run(self, places: Array, sent: Array | None, bias: Array) -> Array:
-        store, sums, units = self.items.store, self._sums[: len(places)], self._layer.units
-        embeddings = store.floats[len(bias) :]
-        multiply_rows(store.floats, store.width, places, embeddings, store.width, places, self._own.weights, bias, sums)
+        store, count = self.items.store, len(places)
+        self._own.product.of_stored(store.floats, store.width, places, bias, hidden := self._outputs[0][:count])
         if sent is not None and sent.size:
-            inputs = np.zeros((len(places) + 1, len(self._sent.weights) + LANES), np.float32)
-            _differences(embeddings, store.width, places, len(self.items.slots), sent, self._overridden, inputs)
-            multiply(inputs[:-1], self._sent.weights, sums, sums)
-        return self._tail(sums if units == len(bias) else np.ascontiguousarray(sums[:, :units]))
+            inputs = np.empty((count + 1, len(self._sent.product.weights) + LANES), np.float32)
+            _differences(
+                store.floats[len(bias) :], store.width, places, len(self.items.slots), sent, self._overridden, inputs
+            )
+            self._sent.product(inputs[:-1], hidden, hidden)
+        for layer, out in zip(self._layers, self._outputs[1:], strict=True):
+            hidden = layer(hidden, None, out[:count])
+        return hidden[:, 0]
 
 
 @kernel

@@ -9,9 +9,9 @@ import numpy as np
 
 from clickrate.encoding.lookup import KNOWN_TALLY, MISSING_TALLY, UNSEEN_TALLY
 from clickrate.encoding.states import value_states
-from clickrate.first_layer.parts import FirstLayer, SlotGroup, padded
+from clickrate.first_layer.parts import FirstLayer, SlotGroup
 from clickrate.kernels.compiling import Array, kernel
-from clickrate.kernels.matrices import multiply
+from clickrate.kernels.matrices import Product
 from clickrate.kernels.simd import LANES, add_to, in_whole_vectors, load
 from clickrate.schema import Schema
 from clickrate.scoring.item_store import ItemStore
@@ -29,7 +29,7 @@ class Items:
         self.group, self._width = SlotGroup(layer, self.columns, pairs=True), layer.width
         self.slots, self.lock = self.group.slots, threading.Lock()
         self.chained = [index for index, key in enumerate(keys) if key in self.columns and index != table]
-        self._pair_weights = padded(layer.weights[layer.inner_pair_rows(self.slots)])
+        self._by_pairs = Product(layer.weights[layer.inner_pair_rows(self.slots)])
         self._tally_rows = np.array([*self.slots, *(len(schema.slots) + each for each in (table, *self.chained))])
         self._states_at = len(layer.bias) + len(self.slots) * layer.width
         self.store = ItemStore(in_whole_vectors(self._states_at + 2 * len(self._tally_rows)), max_bytes)
@@ -59,7 +59,7 @@ class Items:
             missing = words[:, bound.key_column] == MISSING
             states.append(np.stack([(bound.places(words) < 0) & ~missing, missing], 1)[:, None])
         by_row = np.concatenate(states, 1, dtype=np.float32).reshape(len(keys), -1)
-        return np.concatenate([multiply(pairs, self._pair_weights), embeddings, by_row], 1)
+        return np.concatenate([self._by_pairs(pairs), embeddings, by_row], 1)
 
     def count(self, places: Array, counted: Array, tally: Array) -> None:
         """Add the items' values to a model's tally, in those of its rows that are `counted`."""

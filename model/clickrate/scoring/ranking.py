@@ -13,10 +13,10 @@ from clickrate.requests.candidates import Candidates
 from clickrate.schema import Schema
 from clickrate.scoring.item_network import ItemNetwork
 from clickrate.scoring.items import Items
-from clickrate.scoring.network import Graph
+from clickrate.scoring.tower import Layer
 from clickrate.values.cells import MISSING
 
-_REQUEST_SHAPES = 8  # each keeps a copy of some of the first layer's weights
+_REQUEST_SHAPES = 8  # each keeps a copy of most of the dense weights
 _SORTED_WHOLE = 64
 
 
@@ -40,13 +40,13 @@ def best_first(ctr: Array, bids: Array | None, top_k: int | None) -> Array:
 class ItemNetworks:
     """Chooses how to score a request, by which of its columns vary."""
 
-    def __init__(self, schema: Schema, layer: FirstLayer, tail: Graph, max_bytes: int) -> None:
+    def __init__(self, schema: Schema, layer: FirstLayer, later: Sequence[Layer], max_bytes: int) -> None:
         """`max_bytes` is for the items of one table."""
         filled = schema.filled_from(range(len(schema.fields)))
         items = [Items(schema, layer, table, max_bytes) for table in range(len(schema.tables))]
         self.items = [each for each in items if len(each.slots) and schema.position_column not in filled]
         self._filled, self._filled_columns = filled, np.array(sorted(filled), np.int64)
-        self._network = lru_cache(_REQUEST_SHAPES)(partial(_network, schema, layer, tail, self.items))
+        self._network = lru_cache(_REQUEST_SHAPES)(partial(_network, schema, layer, later, self.items))
 
     def network_for(self, candidates: Candidates) -> ItemNetwork | None:
         shared = self._filled_columns[candidates.context.words[0, self._filled_columns] != MISSING]
@@ -59,7 +59,7 @@ class ItemNetworks:
 def _network(
     schema: Schema,
     layer: FirstLayer,
-    tail: Graph,
+    later: Sequence[Layer],
     choices: Sequence[Items],
     sent: tuple[int, ...],
     shared: tuple[int, ...],
@@ -72,4 +72,4 @@ def _network(
     varying |= schema.filled_from(varying)
     if items.key_column in varying or np.isin(layer.encoder.slots[:, COLUMN], list(varying)).sum() > len(items.slots):
         return None
-    return ItemNetwork(schema, layer, tail, items, varying)
+    return ItemNetwork(schema, layer, later, items, varying)

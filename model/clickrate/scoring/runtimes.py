@@ -55,9 +55,9 @@ def open_network(
     folder: Path, layout: Layout, list_slots: Array, runtime: Runtime, row_bytes: int, table: Array | None = None
 ) -> Network:
     """`runtime` is settled. `table` is the version's embeddings, if they are loaded already."""
-    form, tail = FLOATS, None
+    form = FLOATS
     if runtime.backend == "torchscript":
-        general, folded, tail = _torchscript_graphs(folder, runtime)
+        general, folded = _torchscript_graphs(folder, runtime)
     elif runtime.precision == "int8":
         if not (folder / files.INT8_GRAPH).exists():
             raise VersionError(f"{folder} has no int8 graph; train with --int8")
@@ -68,11 +68,10 @@ def open_network(
     else:
         general = _onnx_graph(onnx_session(folder / files.GENERAL_GRAPH, runtime))
         folded = _onnx_graph(onnx_session(folder / files.FOLDED_GRAPH, runtime)) if layout.context_slots else None
-        tail = _onnx_graph(onnx_session(path, runtime)) if (path := folder / files.TAIL_GRAPH).exists() else None
     table = files.map_array(folder / files.EMBEDDINGS) if table is None else table
     embedder = Embedder(table, np.load(folder / files.VECTORS), list_slots, layout.pairs, form)
     max_rows = rows_at_once(row_bytes, GPU_ROWS if runtime.device == "cuda" else CPU_ROWS)
-    return Network(embedder, layout.context_slots, general, folded, max_rows, tail=tail)
+    return Network(embedder, layout.context_slots, general, folded, max_rows)
 
 
 def onnx_session(path: Path, runtime: Runtime) -> Any:
@@ -127,12 +126,10 @@ def load_torchscript(folder: Path) -> Any:
         return _torch().jit.load(folder / files.TORCHSCRIPT, "cpu")
 
 
-def _torchscript_graphs(folder: Path, runtime: Runtime) -> tuple[Graph, Graph | None, Graph | None]:
+def _torchscript_graphs(folder: Path, runtime: Runtime) -> tuple[Graph, Graph | None]:
     torch, device = _torch(), f"cuda:{runtime.gpu}" if runtime.device == "cuda" else "cpu"
     module = load_torchscript(folder)
     module.whole.table = torch.empty(0)  # the mapped copy serves, and workers share it
     module.to(device)
-    folded, tail = (
-        torch_graph(getattr(module, name), device) if hasattr(module, name) else None for name in ("folded", "tail")
-    )
-    return torch_graph(module.general, device), folded, tail
+    folded = torch_graph(module.folded, device) if hasattr(module, "folded") else None
+    return torch_graph(module.general, device), folded

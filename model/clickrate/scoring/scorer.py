@@ -18,14 +18,15 @@ from clickrate.requests.reader import RequestReader
 from clickrate.scoring.model import Model
 from clickrate.scoring.ranking import ItemNetworks
 from clickrate.scoring.runtimes import Runtime, open_network
+from clickrate.scoring.tower import is_plain, read_layers
 from clickrate.tables.filling import Filler
 from clickrate.tables.folder import LoadArray, TableFolder, verified_array
-from clickrate.version_files import EMBEDDINGS, VOCABULARY, map_array
+from clickrate.version_files import EMBEDDINGS, VECTORS, VOCABULARY, map_array
 from clickrate.versions.manifest import AGREEMENT, read_manifest
 from clickrate.versions.store import Store
 
 __all__ = ["Model", "Scorer"]
-_INT8_ROUTES_AGREEMENT = 0.5  # they round different sums; publishing holds each to fp32
+_INT8_ERROR = 1.0  # ranking by ids stays in fp32, and publishing holds int8 far closer to that on real rows
 _INT8_AGREEMENT = 0.02  # another CPU may round an activation to the next of its 256 levels
 
 
@@ -66,9 +67,11 @@ class Scorer(Model):
             self._check_samples()
             self.table_folder = TableFolder(self.folder.parent, load_array or verified_array)
             self.refresh_tables()
-            if network.tail and item_cache_mib:
-                layer = FirstLayer(self.folder, encoder, table)
-                self.item_networks = ItemNetworks(schema, layer, network.tail, int(item_cache_mib * MIB))
+            plain = is_plain(self.manifest.training.options, self.manifest.layout.pairs)
+            if plain and schema.tables and item_cache_mib and self.runtime.device == "cpu":
+                first, *later = read_layers(self.folder)
+                layer = FirstLayer(*first, encoder, table, np.load(self.folder / VECTORS))
+                self.item_networks = ItemNetworks(schema, layer, later, int(item_cache_mib * MIB))
             self._check_ranking()
         except ClickrateError:
             raise
@@ -109,7 +112,7 @@ class Scorer(Model):
         """By ids, against the same rows written out. It also compiles the kernels ahead of traffic."""
         samples, names = self.manifest.samples, self.schema.names
         self.rank({names[0]: [None]})
-        bound = _INT8_ROUTES_AGREEMENT if self.runtime.precision == "int8" else AGREEMENT
+        bound = _INT8_ERROR if self.runtime.precision == "int8" else AGREEMENT
         for items in self.item_networks.items if self.item_networks else ():
             sent = [names[items.key_column], names[max(items.columns)], names[min(items.columns)]]
             context = {name: value for name, value in samples[0].items() if names.index(name) not in items.columns}
