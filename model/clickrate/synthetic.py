@@ -12,35 +12,36 @@ DEVICES = np.array(["phone", "tablet", "desktop"])
 SLOTS = np.array(["top", "feed", "side"])
 _USERS, _ADS, _TASTES = 1000, 200, 3
 
+_world = np.random.default_rng(2016)
+_LIKED = np.argsort(_world.random((_USERS, len(TOPICS))))[:, :2]
+_USER_TASTE, _AD_TASTE = _world.normal(0, 0.7, (_USERS, _TASTES)), _world.normal(0, 0.7, (_ADS, _TASTES))
+_AD_TOPIC, _AD_APPEAL = _world.integers(len(TOPICS), size=_ADS), _world.normal(0, 0.4, _ADS)
+_AD_PRICE = _world.lognormal(2.5, 1, _ADS)
+USERS = pa.table(
+    {"user_id": [f"u{n}" for n in range(_USERS)], "interests": ["|".join(pair) for pair in TOPICS[_LIKED]]}
+)
+ADS = pa.table({"ad_id": [f"a{n}" for n in range(_ADS)], "topic": TOPICS[_AD_TOPIC], "price": _AD_PRICE.round(2)})
+
 
 def ad_log(rows: int, seed: int = 0) -> tuple[pa.Table, Array]:
     """(the log, each row's true click probability). Every seed draws from the same users and ads."""
-    world, rng = np.random.default_rng(2016), np.random.default_rng(seed)
-    liked = np.argsort(world.random((_USERS, len(TOPICS))))[:, :2]
-    user_taste, ad_taste = world.normal(0, 0.7, (_USERS, _TASTES)), world.normal(0, 0.7, (_ADS, _TASTES))
-    ad_topic, ad_appeal, ad_price = (
-        world.integers(len(TOPICS), size=_ADS),
-        world.normal(0, 0.4, _ADS),
-        world.lognormal(2.5, 1, _ADS),
-    )
-
+    rng = np.random.default_rng(seed)
     user, ad = ((count * rng.random(rows) ** 2).astype(int) for count in (_USERS, _ADS))
     device, slot, hour = rng.integers(3, size=rows), rng.integers(3, size=rows), rng.integers(24, size=rows)
-    topic, price = ad_topic[ad], np.round(ad_price[ad] * rng.uniform(0.8, 1.2, rows), 2)
-    logit = -2.6 + ad_appeal[ad] - 0.25 * np.log(price) + np.array([0.5, 0.0, -0.4])[slot]
-    logit += 1.3 * (liked[user] == topic[:, None]).any(1) + (user_taste[user] * ad_taste[ad]).sum(1)
+    topic, price = _AD_TOPIC[ad], np.round(_AD_PRICE[ad] * rng.uniform(0.8, 1.2, rows), 2)
+    logit = -2.6 + _AD_APPEAL[ad] - 0.25 * np.log(price) + np.array([0.5, 0.0, -0.4])[slot]
+    logit += 1.3 * (_LIKED[user] == topic[:, None]).any(1) + (_USER_TASTE[user] * _AD_TASTE[ad]).sum(1)
     logit += 0.8 * ((DEVICES[device] == "phone") & (SLOTS[slot] == "feed")) + 1.0 * (
         (TOPICS[topic] == "food") & (hour >= 17)
     )
     truth = sigmoid(logit)
-    interests = np.array(["|".join(pair) for pair in TOPICS[liked]])
     columns = {
         "click": (rng.random(rows) < truth).astype(np.int8),
-        "user_id": pa.array([f"u{index}" for index in range(_USERS)]).take(user),
-        "interests": pa.array(interests).take(user),
+        "user_id": USERS["user_id"].take(user),
+        "interests": USERS["interests"].take(user),
         "device": pa.array(DEVICES).take(device),
         "hour": hour,
-        "ad_id": pa.array([f"a{index}" for index in range(_ADS)]).take(ad),
+        "ad_id": ADS["ad_id"].take(ad),
         "topic": pa.array(TOPICS).take(topic),
         "slot": pa.array(SLOTS).take(slot),
         "price": pa.array(price, mask=rng.random(rows) < 0.03),

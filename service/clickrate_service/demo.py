@@ -3,14 +3,17 @@
 import json
 from pathlib import Path
 
+from clickrate.join_options import Joins
 from clickrate.logs.output import write_tables
-from clickrate.synthetic import CONTEXT, ad_log
+from clickrate.synthetic import ADS, CONTEXT, USERS, ad_log
 from clickrate.versions.store import Store
 
 _ROWS = 60_000
 _REQUEST = {
-    "context": {"user_id": "u17", "interests": ["food", "travel"], "device": "phone", "hour": 21},
-    "impressions": [{"ad_id": "a3", "topic": "food", "slot": "feed", "price": 1.5}, {"ad_id": 9, "price": None}],
+    "context": {"user_id": "u17", "device": "phone", "hour": 21, "slot": "feed"},
+    "candidates": {"ad_id": ["a3", "a9", "a4", "a999"]},
+    "bids": [0.8, 1.2, 0.5, 0.1],
+    "top_k": 2,
 }
 
 
@@ -25,12 +28,16 @@ def demo_models(folder: Path) -> Path:
 
     folder.mkdir(parents=True, exist_ok=True)
     write_tables(log, [ad_log(_ROWS)[0]])
-    print(f"Wrote {_ROWS:,} synthetic impressions to {log}. No real user or ad is in them.\n")
-    published = train_into(models, [str(log)], {"context": CONTEXT, "epochs": 6})
+    tables = []
+    for name, table in (("users.csv", USERS), ("ads.csv", ADS)):
+        write_tables(folder / name, [table])
+        tables.append(f"{folder / name}:{table.column_names[0]}")
+    print(f"Wrote {_ROWS:,} synthetic impressions to {log}, with tables of users and ads. None of them is real.\n")
+    published = train_into(models, [str(log)], {"context": CONTEXT, "epochs": 6}, joins=Joins(tables=tables))
     assert published
     print(f"Published {published.folder}; its report is report.html there.", flush=True)
     return models
 
 
 def curl(port: int) -> str:
-    return f"curl -s http://127.0.0.1:{port}/predict -H 'Content-Type: application/json' -d '{json.dumps(_REQUEST)}'"
+    return f"curl -s http://127.0.0.1:{port}/rank -H 'Content-Type: application/json' -d '{json.dumps(_REQUEST)}'"
