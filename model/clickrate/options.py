@@ -99,6 +99,9 @@ class Options(SchemaOptions):
     min_count: int = option(5, "Rarer values share the unseen embedding, and keep only their click rate.", ge=1)
     max_values: int = option(10_000_000, "A field keeps at most this many values, the most frequent.", ge=1)
     hash_buckets: int = option(2**22, "Buckets of a hashed field.", ge=2, le=2**31)
+    combinations: int = option(
+        16, "At most this many combinations of fields get a click rate. 0 for none.", ge=0, le=64
+    )
     numbers: Literal["embedded", "minmax"] = option(
         "embedded", "Embed numbers, or min-max scale them and join them after the product layer."
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clickrate.encoding.combinations import NO_COMBINATIONS, Combinations
 from clickrate.encoding.list_lookup import look_up_lists
 from clickrate.encoding.lookup import (
     BLOCK_ROWS,
@@ -39,10 +40,12 @@ class Encoded(NamedTuple):
     weights: Array  # (N,) float32
     owners: Array  # (N,) int32: each member's bag
     shared_slots: int = 0  # leading slots that are the same in every row
+    combined: Array | None = None  # (B, K) float32, where the model has combinations
 
     @property
     def arrays(self) -> tuple[Array, ...]:
-        return self.ids, self.values, self.bags, self.members, self.weights, self.owners
+        of_slots = self.ids, self.values, self.bags, self.members, self.weights, self.owners
+        return of_slots if self.combined is None else (*of_slots, self.combined)
 
     def table_rows(self) -> Array:
         """Every row of the embedding table that these impressions read: the ids, then the members."""
@@ -61,6 +64,7 @@ class Encoder:
     standards: Array  # (rows, 2) float32: the same for a vector's components, by their rows of the table
     vocabulary: Array  # see vocabulary.py
     positions: Positions = NO_POSITIONS
+    combinations: Combinations = NO_COMBINATIONS
 
     @cached_property
     def list_slots(self) -> Array:
@@ -69,6 +73,10 @@ class Encoder:
     def new_tally(self) -> Array:
         """(F, 3): how many values of each slot were known, unseen and missing."""
         return np.zeros((len(self.slots), 3))
+
+    def combined(self, cells: Cells, fifths: Array = _NO_FIFTHS) -> Array:
+        """(B, K): the first layer's inputs that come from combinations. It reads only `combinations.columns`."""
+        return self.combinations.look_up(cells.words, self.vocabulary, fifths)
 
     def encode(self, cells: Cells, tally: Array | None = None, fifths: Array = _NO_FIFTHS) -> Encoded:
         """With a vocabulary by fifth, pass each row's fifth: its click rates are then those counted outside it."""
@@ -79,8 +87,10 @@ class Encoder:
         shared = look_up(
             cells.words, slots, self.edges, self.scaling, self.vocabulary, fifths, scratch, ids, values, tally
         )
+        combined = self.combined(cells, fifths) if len(self.combinations.parts) else None
         if not len(self.list_slots):
-            return Encoded(ids, values, np.empty((rows, 0), np.int32), _NO_INTEGERS, _NO_WEIGHTS, _NO_INTEGERS, shared)
+            bags = np.empty((rows, 0), np.int32)
+            return Encoded(ids, values, bags, _NO_INTEGERS, _NO_WEIGHTS, _NO_INTEGERS, shared, combined)
 
         list_slots = slots[self.list_slots]
         lists = np.ascontiguousarray(cells.words[:, list_slots[:, COLUMN]])
@@ -96,11 +106,11 @@ class Encoder:
             cells.heap, lists, bags, self.list_slots, slots, self.scaling, self.standards, self.vocabulary, fifths,
             summaries, out, tally,
         )  # fmt: skip
-        return Encoded(ids, values, bags, members, weights, owners, shared)
+        return Encoded(ids, values, bags, members, weights, owners, shared, combined)
 
     def save(self, folder: Path) -> None:
         small = {name: np.asarray(value) for name, value in vars(self).items() if name in _SMALL}
-        np.savez(folder / ENCODER, allow_pickle=False, **small)
+        np.savez(folder / ENCODER, allow_pickle=False, combinations=self.combinations.parts, **small)
         np.save(folder / VOCABULARY, self.vocabulary)
 
     @classmethod
@@ -109,7 +119,9 @@ class Encoder:
         with np.load(folder / ENCODER) as small:
             standards = small.get("standards", np.zeros((0, 2), np.float32))
             positions = Positions(*small.get("positions", NO_POSITIONS))
-            return cls(_in_format_2(small["slots"]), small["edges"], small["scaling"], standards, vocabulary, positions)
+            combinations = Combinations(small.get("combinations", NO_COMBINATIONS.parts))
+            slots = _in_format_2(small["slots"])
+            return cls(slots, small["edges"], small["scaling"], standards, vocabulary, positions, combinations)
 
 
 def _in_format_2(slots: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from clickrate.encoding.combinations import MOST_VALUES
 from clickrate.encoding.counting import FIFTHS, Counter, ValueCounts
 from clickrate.encoding.encoder import Encoder
 from clickrate.encoding.frame import fixed_rows
@@ -39,22 +40,25 @@ class FittedVocabulary:
     origins: Array  # for each of them, the row that it starts from: its field's unseen row
 
     def digest(self) -> str:
-        """Of which value has which row."""
+        """Of which value has which row, and of the combinations."""
         table = self.encoder.vocabulary
         owners = embedding_rows(table) > 0
-        return hashlib.sha256(table[owners, 0].tobytes() + embedding_rows(table)[owners].tobytes()).hexdigest()
+        arrays = table[owners, 0], embedding_rows(table)[owners], self.encoder.combinations.parts
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
 def fit_vocabulary(previous: Encoder, counter: Counter, schema: Schema, options: Options) -> FittedVocabulary:
     """`previous` with the counted values for its vocabulary. A value keeps its row for as long as it is remembered."""
-    owners = [schema.fields[column] for column in counter.slots[:, COLUMN]]
+    owners = [schema.fields[column] for column in previous.slots[:, COLUMN]]
     seen = counter.value_counts()
-    order = _most_frequent(seen, np.array([field.max_values or options.max_values for field in owners]))
+    limits = [*(field.max_values or options.max_values for field in owners), min(options.max_values, MOST_VALUES)]
+    order = _most_frequent(seen, np.array(limits))
     kept = seen.take(order)
     keys = kept.keys
 
     rows = embedding_rows(previous.vocabulary)[locate(previous.vocabulary, keys)]
-    frequent = kept.uses >= np.array([field.min_count or options.min_count for field in owners])[kept.tables]
+    min_counts = np.array([*(field.min_count or options.min_count for field in owners), np.inf])
+    frequent = kept.uses >= min_counts.take(kept.tables, mode="clip")  # a combination gets no row
     by_table = _by_table(kept.tables)  # frequent values side by side share cache lines
     newcomers = by_table[(frequent & (rows <= 0))[by_table]]
     first_free = int(fixed_rows(previous.slots).sum())
@@ -101,11 +105,11 @@ def _by_table(tables: Array) -> Array:
 
 
 def _most_frequent(seen: ValueCounts, limits: Array) -> Array:
-    """The values that fit each table's limit, the most frequent first."""
+    """The values that fit each table's limit, the most frequent first. The last limit is shared by all the rest."""
     # Positive floats order as their bits do, and sorting words is faster than a stable argsort.
     ranked = (~seen.uses.view(np.uint32)).astype(np.uint64) << 32 | np.arange(len(seen.keys), dtype=np.uint64)
     order = np.sort(ranked).astype(np.uint32).astype(np.intp)
-    tables = seen.tables[order]
+    tables = np.minimum(seen.tables[order], len(limits) - 1)
     kept = np.ones(len(order), bool)
     for table in np.flatnonzero(np.bincount(tables, minlength=len(limits)) > limits):
         kept[np.flatnonzero(tables == table)[limits[table] :]] = False
@@ -113,8 +117,11 @@ def _most_frequent(seen: ValueCounts, limits: Array) -> Array:
 
 
 def _statistics(counts: Array, base_rate: float, scale: float) -> Array:
+    return packed_statistics(*statistics(counts[..., 0].clip(0), counts[..., 1].clip(0), base_rate, scale))
+
+
+def statistics(shown: Array, clicked: Array, base_rate: float, scale: float) -> tuple[Array, Array]:
     """Each value's click rate, as log-odds about the base rate, and its log frequency. Both are 0 for no rows."""
-    shown, clicked = counts[..., 0].clip(0), counts[..., 1].clip(0)
     imagined = _IMAGINED_OUTCOMES / (base_rate * (1 - base_rate))
     odds = (clicked / base_rate + imagined) / ((shown - clicked).clip(0) / (1 - base_rate) + imagined)
-    return packed_statistics(np.log(odds), np.log(1 + shown * scale) * _FREQUENCY_GAIN)
+    return np.log(odds), np.log(1 + shown * scale) * _FREQUENCY_GAIN

@@ -46,8 +46,13 @@ class General(nn.Module):
         _, self.slots, self.width = pnn.embedding.directions.shape
         linear = pnn.linear_weight()
         pairs = pnn.get_parameter("products.inner.linear.weight") if layout.pairs else linear[:, :0]
-        for name, run in (("context_weight", range(split)), ("item_weight", range(split, self.slots))):
-            self.register_buffer(name, torch.cat(run_weights(linear, pairs, self.width, run), 1).T.contiguous())
+        context, items = (
+            run_weights(linear, pairs, self.width, run) for run in (range(split), range(split, self.slots))
+        )
+        combined = pnn.combined.weight if pnn.combined else linear[:, :0]
+        self.combined_inputs = combined.shape[1]
+        self.register_buffer("context_weight", torch.cat(context, 1).T.contiguous())
+        self.register_buffer("item_weight", torch.cat([*items, combined], 1).T.contiguous())
 
     def example(self, rows: int) -> tuple[Tensor, ...]:
         return tuple(
@@ -69,13 +74,13 @@ class Folded(nn.Module):
     """Rows that share one context, of C fields; they have I fields of their own.
 
     What the context alone contributes is one bias. A context-item product is linear in the item's embedding, so
-    those become part of one weight matrix. Only item-item products remain among a row's inputs.
+    those become part of one weight matrix. Only item-item products and combinations remain among a row's inputs.
     """
 
     context_weight: Tensor
     own_weight: Tensor  # (D, I * H)
     cross_weight: Tensor  # (C, I * H)
-    pair_weight: Tensor  # (item pairs, H)
+    pair_weight: Tensor  # (item pairs + K, H)
 
     def __init__(self, general: General) -> None:
         super().__init__()
@@ -87,10 +92,13 @@ class Folded(nn.Module):
         self.register_buffer("context_weight", general.context_weight)
         self.register_buffer("own_weight", linear.reshape(self.width, -1).clone())
         self.register_buffer("cross_weight", torch.cat([pairs[each.with_context] for each in by_item], 1))
-        self.register_buffer("pair_weight", torch.cat([pairs[each.with_items] for each in by_item]))
+        combined = pairs[len(pairs) - general.combined_inputs :]
+        self.register_buffer("pair_weight", torch.cat([*(pairs[each.with_items] for each in by_item), combined]))
 
     def example(self, rows: int) -> tuple[Tensor, ...]:
-        return torch.zeros(rows, input_width(self.items, self.width, 0, True)), torch.zeros(1, len(self.context_weight))
+        return torch.zeros(rows, self.width * self.items + len(self.pair_weight)), torch.zeros(
+            1, len(self.context_weight)
+        )
 
     def forward(self, items: Tensor, context: Tensor) -> Tensor:
         bias = torch.addmm(self.pnn.linear.bias, context, self.context_weight)  # (1, H)
@@ -99,7 +107,7 @@ class Folded(nn.Module):
         if self.pairs_apart:
             items, pairs = items.split([self.width * self.items, len(self.pair_weight)], 1)
             bias = torch.addmm(bias, pairs, self.pair_weight)
-        elif self.items > 1:
+        elif len(self.pair_weight):
             weight = torch.cat([weight, self.pair_weight])
         return self.pnn.finish(torch.addmm(bias, items, weight))
 

@@ -9,7 +9,6 @@ import torch
 
 from clickrate.encoding.encoder import Encoded, Encoder
 from clickrate.errors import TrainingError
-from clickrate.export.to_onnx import WHOLE_INPUTS
 from clickrate.footprint import rows_at_once
 from clickrate.kernels.compiling import Array
 from clickrate.nn.pnn import WholeModel
@@ -61,8 +60,8 @@ def _exported(
 ) -> Iterator[tuple[str, Callable[[Encoded], Array]]]:
     on_cpu = Runtime(device="cpu")
     session = onnx_session(folder / WHOLE_GRAPH, on_cpu)
-    names = WHOLE_INPUTS[: len(session.get_inputs())]
-    yield WHOLE_GRAPH, lambda encoded: session.run(None, dict(zip(names, encoded.arrays, strict=False)))[0]
+    names = [each.name for each in session.get_inputs()]
+    yield WHOLE_GRAPH, lambda encoded: session.run(None, {name: getattr(encoded, name) for name in names})[0]
     session = None
     runtimes = [on_cpu]
     if (folder / TORCHSCRIPT).exists():

@@ -14,7 +14,7 @@ from clickrate.export.graphs import General, Served
 from clickrate.nn.pnn import WholeModel
 from clickrate.version_files import EMBEDDINGS, WHOLE_GRAPH
 
-WHOLE_INPUTS = ["ids", "values", "bags", "members", "weights", "owners"]
+WHOLE_INPUTS = ["ids", "values", "bags", "members", "weights", "owners", "combined"]
 _EXAMPLE_ROWS = 5  # 0 or 1 would freeze the batch size
 _ANY_LENGTH = {0: torch.export.Dim.DYNAMIC}
 
@@ -58,17 +58,21 @@ def whole_example(model: WholeModel) -> tuple[Tensor, ...]:
     ids, bags, members = (
         torch.zeros(shape, dtype=torch.int32) for shape in ((_EXAMPLE_ROWS, slots), (_EXAMPLE_ROWS, lists), 3)
     )
-    return ids, torch.zeros(_EXAMPLE_ROWS, 2, slots), bags, members, torch.zeros(3), members.clone()
+    combined = [torch.zeros(_EXAMPLE_ROWS, model.pnn.combined.in_features)] if model.pnn.combined else []
+    return ids, torch.zeros(_EXAMPLE_ROWS, 2, slots), bags, members, torch.zeros(3), members.clone(), *combined
 
 
 def write_whole_graph(model: WholeModel, folder: Path) -> None:
     """Its table is the saved one, in place: one copy on disk, and no 2 GiB limit."""
     stand_in = WholeModel(torch.arange(7.0 * model.table.shape[1]).reshape(7, -1), model.pnn)
     has_lists = model.pnn.embedding.has_lists
-    shapes = [_ANY_LENGTH, _ANY_LENGTH, *[_ANY_LENGTH if has_lists else None] * 4]
-    graph = _export(stand_in, whole_example(model), WHOLE_INPUTS, shapes)
+    shapes, example = (
+        [_ANY_LENGTH, _ANY_LENGTH, *[_ANY_LENGTH if has_lists else None] * 4, _ANY_LENGTH],
+        whole_example(model),
+    )
+    graph = _export(stand_in, example, WHOLE_INPUTS[: len(example)], shapes[: len(example)])
     if not has_lists:
-        del graph.graph.input[2:]
+        del graph.graph.input[2:6]
     (table,) = (tensor for tensor in graph.graph.initializer if tensor.name == "table")
     saved = np.load(folder / EMBEDDINGS, mmap_mode="r")
     table.ClearField("raw_data")

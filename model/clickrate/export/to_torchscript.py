@@ -22,9 +22,11 @@ class Bundle(nn.Module):
             self.add_module(name, module)
 
     def forward(
-        self, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor
-    ) -> Tensor:
-        logits: Tensor = self.whole(ids, values, bags, members, weights, owners)
+        self, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor,
+        combined: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
+        of_slots = ids, values, bags, members, weights, owners
+        logits: Tensor = self.whole(*of_slots) if combined is None else self.whole(*of_slots, combined)
         return logits
 
 

@@ -23,7 +23,7 @@ def backward(
     inputs: Array, gradients: Array, encoded: Encoded, rows: slice, bag_columns: Array, table_shape: tuple[int, int]
 ) -> tuple[Array, Array]:
     """From those of the `inputs` of these rows to those of (the table, the slots' vectors)."""
-    (ids, values, bags, members, weights, owners), (table_rows, width) = encoded.arrays, table_shape
+    (ids, values, bags, members, weights, owners), (table_rows, width) = encoded.arrays[:6], table_shape
     slots, padded = ids.shape[1], in_whole_vectors(width)
     stride = in_whole_vectors(slots)
     of_table, of_vectors, of_bags, scratch = (

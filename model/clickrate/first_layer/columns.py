@@ -2,7 +2,7 @@
 
 A run of n slots gives its embeddings, transposed to (D, n). Then come the inner products of each of its slots with
 every slot before it: (1, 0), (2, 0), (2, 1), (3, 0) and so on, as in nn/products.py. With a context, the context's
-slots are one run and the items' another.
+slots are one run and the items' another. The inputs from combinations come last, after the items'.
 
 The functions take NumPy arrays or torch tensors.
 """

@@ -15,6 +15,7 @@ from clickrate.encoding.encoder import Encoded
 from clickrate.first_layer.columns import input_width
 from clickrate.kernels.compiling import Array, as_int, inlined, kernel, prefetch, read_only
 from clickrate.kernels.simd import (
+    BYTE_ZERO,
     LANES,
     add_product,
     add_scaled,
@@ -78,14 +79,23 @@ class Embedder:
         Without `crossed`, the products across the split are left out.
         """
         count, width, pairs, slots = len(rows), self.width, self._pairs, len(self.bag_columns)
-        items: Array = np.empty((count, input_width(slots - split, width, split * crossed, pairs)), self._dtype)
+        of_slots, combined = input_width(slots - split, width, split * crossed, pairs), encoded.combined
+        items: Array = np.empty((count, of_slots if combined is None else of_slots + combined.shape[1]), self._dtype)
         context: Array = np.empty((1 if shared else count, input_width(split, width, 0, pairs)), self._dtype)
         _fill(
             self._table, width, self._vectors, self.bag_columns, encoded.ids, encoded.values, encoded.bags, pooled,
             rows.start, split, crossed, pairs, np.zeros(self._scratch_size, np.float32), self._dtype.itemsize,
             self._gains, context.view(np.uint8), items.view(np.uint8),
         )  # fmt: skip
+        if combined is not None:
+            own = combined[rows.start : rows.stop]
+            items[:, of_slots:] = own if self._dtype.itemsize > 1 else self._as_bytes(own)
         return (items, context) if split else (items,)
+
+    def _as_bytes(self, last_inputs: Array) -> Array:
+        gains = self._gains[-LANES - last_inputs.shape[1] : -LANES]
+        rounded: Array = np.minimum(np.maximum(np.rint(last_inputs * gains), -BYTE_ZERO) + BYTE_ZERO, 255)
+        return rounded
 
 
 @kernel

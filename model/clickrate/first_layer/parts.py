@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from clickrate.encoding.combinations import NO_COMBINATIONS
 from clickrate.encoding.encoder import Encoder
 from clickrate.encoding.lookup import COLUMN
 from clickrate.first_layer.forward import Embedder
@@ -23,6 +24,10 @@ class FirstLayer:
     @cached_property
     def flat_weights(self) -> Array:
         return read_only(self.weights.reshape(-1))
+
+    @property
+    def combined_weights(self) -> Array:
+        return self.weights[-1 - self.encoder.combinations.width : -1]
 
     def embedding_rows(self, slots: Array) -> Array:
         """(D, slots)"""
@@ -45,7 +50,7 @@ class SlotGroup:
     """The slots of some fields, encoded and embedded as if the network had no others."""
 
     def __init__(self, layer: FirstLayer, columns: set[int], pairs: bool) -> None:
-        whole = layer.encoder
+        whole = replace(layer.encoder, combinations=NO_COMBINATIONS)
         self.slots = slots = np.flatnonzero(np.isin(whole.slots[:, COLUMN], list(columns)))
         self.encoder = replace(whole, slots=whole.slots[slots], edges=whole.edges[slots], scaling=whole.scaling[slots])
         self._embedder = Embedder(layer.table, layer.vectors[:, slots], self.encoder.list_slots, pairs)

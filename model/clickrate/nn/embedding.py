@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+OF_SLOTS = 6  # the arrays of `Encoded` that FieldEmbedding takes. That of the combinations may follow
+
 
 def looked_up(
-    table: Tensor, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor
+    table: Tensor, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, *rest: Tensor
 ) -> tuple[Tensor, ...]:
-    """The arguments of FieldEmbedding, from the arrays of `Encoded`."""
-    return nn.functional.embedding(ids, table), values, bags, nn.functional.embedding(members, table), weights, owners
+    """The arguments of a model, from the arrays of `Encoded`."""
+    return nn.functional.embedding(ids, table), values, bags, nn.functional.embedding(members, table), *rest
 
 
 class FieldEmbedding(nn.Module):

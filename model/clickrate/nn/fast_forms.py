@@ -16,7 +16,7 @@ from clickrate.first_layer.backward import backward
 from clickrate.first_layer.columns import run_weights
 from clickrate.first_layer.forward import FLOATS, Embedder, Form
 from clickrate.kernels.compiling import Array
-from clickrate.nn.embedding import looked_up
+from clickrate.nn.embedding import OF_SLOTS, looked_up
 from clickrate.nn.pnn import PNN
 
 _PART_BYTES = 2**28  # the gradients take as much again
@@ -40,8 +40,9 @@ class _Plain(nn.Module):
         if not isinstance(model, PNN):
             logits: Tensor = model(*embedded)
             return logits
-        fields = model.dropout(model.embedding(*embedded))
-        return model.finish(_in_parts(model.first_layer, fields.split(_part_rows(model.row_bytes))))
+        fields = model.dropout(model.embedding(*embedded[:OF_SLOTS]))
+        first = _in_parts(model.first_layer, fields.split(_part_rows(model.row_bytes)))
+        return model.finish(first, *encoded[OF_SLOTS:])
 
 
 class _FusedInner(nn.Module):
@@ -51,7 +52,7 @@ class _FusedInner(nn.Module):
 
     def forward(self, table: Tensor, *encoded: Tensor) -> Tensor:
         pnn, embedding = self.pnn, self.pnn.embedding
-        arrays = Encoded._make([*(tensor.numpy() for tensor in encoded), 0])
+        arrays = Encoded._make([*(tensor.numpy() for tensor in encoded[:OF_SLOTS]), 0, None])
         _, slots, width = embedding.directions.shape
         pairs = pnn.get_parameter("products.inner.linear.weight")
         weight = torch.cat(run_weights(pnn.linear.weight, pairs, width, range(slots)), 1)
@@ -61,7 +62,8 @@ class _FusedInner(nn.Module):
             return _linear(inputs, weight, pnn.linear.bias)
 
         rows, size = range(len(arrays.ids)), _part_rows(4 * weight.shape[1])
-        return pnn.finish(_in_parts(first_layer, [rows[start : start + size] for start in rows[::size]]))
+        first = _in_parts(first_layer, [rows[start : start + size] for start in rows[::size]])
+        return pnn.finish(first, *encoded[OF_SLOTS:])
 
 
 def _part_rows(row_bytes: int) -> int:

@@ -7,18 +7,20 @@ from torch import Tensor, nn
 
 from clickrate.field_kinds import LIST_SLOT, NUMBER_SLOT, VECTOR_SLOT
 from clickrate.footprint import row_bytes
-from clickrate.nn.embedding import FieldEmbedding, looked_up
+from clickrate.nn.embedding import OF_SLOTS, FieldEmbedding, looked_up
 from clickrate.nn.products import FactorizedProduct, InnerProduct, KernelProduct, OuterProduct, ProductInNetwork
 from clickrate.nn.tower import hidden_layers
 from clickrate.options import Options
 from clickrate.schema import Schema
+
+_COMBINED_SPREAD = 0.02
 
 
 class PNN(nn.Module):
     multiplied: Tensor  # the fields that enter the products: all but min-max numbers
     linear_inputs: Tensor  # the columns of the flattened fields that enter l_z
 
-    def __init__(self, schema: Schema, options: Options) -> None:
+    def __init__(self, schema: Schema, options: Options, combined_inputs: int = 0) -> None:
         super().__init__()
         count, width, units = len(schema.slots), options.embedding_dim, options.hidden_units[0]
         minmax = schema.slots_of(NUMBER_SLOT) if options.numbers == "minmax" else []
@@ -47,6 +49,9 @@ class PNN(nn.Module):
         self.linear = nn.Linear(count * width, units)
         self.hidden, last_width = hidden_layers(options)
         self.output = nn.Linear(last_width, 1)
+        self.combined = nn.Linear(combined_inputs, units, bias=False) if combined_inputs else None
+        if self.combined:
+            nn.init.normal_(self.combined.weight, std=_COMBINED_SPREAD)
 
     def linear_weight(self) -> Tensor:
         """(H, F * D)"""
@@ -58,9 +63,9 @@ class PNN(nn.Module):
             first = first if name == but else first + product(fields)
         return first
 
-    def finish(self, first: Tensor) -> Tensor:
-        """(B, H) -> (B,)"""
-        hidden = self.hidden(first)
+    def finish(self, first: Tensor, combined: Tensor | None = None) -> Tensor:
+        """(B, H) -> (B,). `combined` (B, K) is for a first layer that lacks the combinations' share."""
+        hidden = self.hidden(first + self.combined(combined) if self.combined and combined is not None else first)
         with torch.autocast(first.device.type, enabled=False):  # eight bits of mantissa are too few for a logit
             # As one row of results, not one column: ONNX Runtime would pad the column to sixteen.
             return torch.addmm(self.output.bias, self.output.weight, hidden.float().T).flatten()
@@ -70,11 +75,11 @@ class PNN(nn.Module):
         first = nn.functional.linear(fields.flatten(1), self.linear_weight(), self.linear.bias)
         return self.add_products(first, fields)
 
-    def from_fields(self, fields: Tensor) -> Tensor:
-        return self.finish(self.first_layer(self.dropout(fields)))
+    def from_fields(self, fields: Tensor, combined: Tensor | None = None) -> Tensor:
+        return self.finish(self.first_layer(self.dropout(fields)), combined)
 
     def forward(self, *embedded: Tensor) -> Tensor:
-        return self.from_fields(self.embedding(*embedded))
+        return self.from_fields(self.embedding(*embedded[:OF_SLOTS]), *embedded[OF_SLOTS:])
 
     @torch.no_grad()
     def rescale(self, slope: float, shift: float) -> None:
@@ -92,7 +97,7 @@ class FactorizationMachine(nn.Module):
         self.output = nn.Linear(embedding.directions[0].numel(), 1)
 
     def forward(self, *embedded: Tensor) -> Tensor:
-        fields = self.embedding(*embedded)
+        fields = self.embedding(*embedded[:OF_SLOTS])
         pairs = (fields.sum(1).square() - fields.square().sum(1)).sum(1) / 2
         with torch.autocast(fields.device.type, enabled=False):
             logits: Tensor = self.output(fields.flatten(1)).flatten() + pairs
@@ -109,13 +114,12 @@ class WholeModel(nn.Module):
         self.register_buffer("table", table)
         self.pnn = pnn
 
-    def fields(
-        self, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor
-    ) -> Tensor:
-        fields: Tensor = self.pnn.embedding(*looked_up(self.table, ids, values, bags, members, weights, owners))
+    def fields(self, *encoded: Tensor) -> Tensor:
+        fields: Tensor = self.pnn.embedding(*looked_up(self.table, *encoded[:OF_SLOTS]))
         return fields
 
     def forward(
-        self, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor
-    ) -> Tensor:
-        return self.pnn.from_fields(self.fields(ids, values, bags, members, weights, owners))
+        self, ids: Tensor, values: Tensor, bags: Tensor, members: Tensor, weights: Tensor, owners: Tensor,
+        combined: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
+        return self.pnn.from_fields(self.fields(ids, values, bags, members, weights, owners), combined)

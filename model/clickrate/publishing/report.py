@@ -15,7 +15,7 @@ from clickrate.discovery.describe import schema_rows
 from clickrate.kernels.compiling import Array
 from clickrate.metrics import Figures, reliability
 from clickrate.nn.pnn import WholeModel
-from clickrate.publishing.attribution import attribution
+from clickrate.publishing.attribution import attribution, combination_importance
 from clickrate.training.trained_model import TrainedModel
 
 _ATTRIBUTION_CELLS = 10_000  # rows times fields
@@ -42,7 +42,11 @@ th, td { text-align: left; padding: .2rem 1.4rem .2rem 0; border-bottom: 1px sol
 def write_report(trained: TrainedModel, model: WholeModel, version: str, path: Path) -> None:
     record, evidence, slots = trained.record, trained.evidence, trained.schema.slots
     rows = np.random.default_rng(0).permutation(len(evidence.scored.labels))[: _ATTRIBUTION_CELLS // len(slots)]
-    importance, pairs = attribution(model, trained.state.encoder.encode(evidence.cells.take(rows)))
+    encoded = trained.state.encoder.encode(evidence.cells.take(rows))
+    importance, pairs = attribution(model, encoded)
+    combinations = _combinations(
+        trained.state.encoder.combinations.names(trained.schema), combination_importance(model, encoded)
+    )
     top = np.argsort(-importance)[:_TOP_FIELDS]
     names = [_label(slots[slot]) for slot in top]
     with matplotlib.rc_context(_PLOT_STYLE), warnings.catch_warnings(action="ignore"):  # the browser has the glyphs
@@ -89,7 +93,7 @@ def write_report(trained: TrainedModel, model: WholeModel, version: str, path: P
 Always predicting the base rate gives a log loss of {record.base_log_loss:.4f}.{refitted}</p>
 {_figures(record.validation)}{position}
 <div class="plots">{"".join(quality)}</div><div class="plots">{"".join(fields)}</div>
-<h2>Schema</h2>{_table(schema_rows(trained.schema, {}))}
+{combinations}<h2>Schema</h2>{_table(schema_rows(trained.schema, {}))}
 <h2>Options</h2><p>{escape(options)}</p></html>
 """,
         encoding="utf-8",
@@ -99,6 +103,13 @@ Always predicting the base rate gives a log loss of {record.base_log_loss:.4f}.{
 def _figures(figures: Figures) -> str:
     known = {key.replace("_", " "): value for key, value in figures if value is not None}
     return _table([known, [f"{value:,}" if isinstance(value, int) else f"{value:.4f}" for value in known.values()]])
+
+
+def _combinations(names: list[str], importance: Array) -> str:
+    rows = [(names[each], f"{importance[each]:.3f}") for each in np.argsort(-importance)]
+    table = _table([("fields", "mean change of the logit"), *rows])
+    caption = "<p>Their values have click rates of their own, which count apart from the fields above.</p>"
+    return f"<h2>Combinations</h2>{caption}{table}" if names else ""
 
 
 def _label(name: str) -> str:

@@ -3,6 +3,7 @@
 A request's slots fall into three groups. The context's are summed once, and their products with the others become
 weights, as in the fold. The item's come from items.py. The varying ones are those that the request gives for each
 candidate. Where one is also the item's, only the difference from the item's own embedding is computed.
+Combinations may span the groups, so they are looked up for each candidate.
 """
 
 from collections.abc import Sequence
@@ -51,14 +52,16 @@ class ItemNetwork:
         self._layer, self.items, self._slots = layer, items, len(schema.slots)
         self._context = SlotGroup(layer, set(range(len(schema.fields))) - items.columns - varying, pairs=True)
         self._varying = SlotGroup(layer, varying, pairs=False)
-        self._varying_columns = varying
+        self._varying_columns = sorted(varying)
         self._fillable = sorted(varying & schema.filled_from(range(len(schema.fields))))
         shared, own, sent = self._context.slots, items.slots, self._varying.slots
         self._context_rows = np.array([*layer.embedding_rows(shared).flat, *layer.inner_pair_rows(shared)], np.int32)
         self._into_bias = np.zeros(len(self._context_rows), np.int32)
-        self._own = _Folding(layer, own, shared, np.empty(0, int), -np.inf if len(sent) else 0.0)
+        self._combined = Product(layer.combined_weights, floor=0.0) if len(layer.combined_weights) else None
+        floor = -np.inf if self._combined else 0.0  # the last term brings the ReLU
+        self._own = _Folding(layer, own, shared, np.empty(0, int), -np.inf if len(sent) else floor)
         self._sent = _Folding(
-            layer, sent, shared, np.append(layer.pair_rows(sent, own), layer.inner_pair_rows(sent)), 0.0
+            layer, sent, shared, np.append(layer.pair_rows(sent, own), layer.inner_pair_rows(sent)), floor
         )
         self._overridden = np.array(
             [own.tolist().index(slot) if slot in own else -1 for slot in sent.tolist()], np.int64
@@ -93,22 +96,27 @@ class ItemNetwork:
         keys, logits = candidates.cells_of(items.key_column), np.empty(count, np.float32)
         for start in range(0, count, BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
-            sent = self._varying_inputs(candidates, block, filler, tally) if self._varying_columns else None
+            cells = self._varying_cells(candidates, block, filler) if self._varying_columns else None
+            sent = self._varying_inputs(cells, filler, tally) if cells else None
             with items.lock:  # the weights and the sums are this block's too
                 for folding in (self._own,) if sent is None or not sent.size else (self._own, self._sent):
                     folding.fold(embeddings)
                 places = items.places(keys[block], table_places[block], filler)
+                combined = self._combined_inputs(context, places, cells) if self._combined else None
                 for first in range(0, len(places), _RUN_ROWS):
                     run = slice(first, first + _RUN_ROWS)
-                    logits[block][run] = self._run(places[run], None if sent is None else sent[run], bias)
+                    logits[block][run] = self._run(places, sent, combined, run, bias)
                 items.count(places, self._from_items, tally)
         return logits
 
-    def _varying_inputs(self, candidates: Candidates, block: slice, filler: Filler, tally: Array) -> Array:
+    def _varying_cells(self, candidates: Candidates, block: slice, filler: Filler) -> Cells:
         cells = candidates.written_out(block)
         if self._fillable and len(lacking := np.flatnonzero((cells.words[:, self._fillable] == MISSING).any(1))):
             cells.words[lacking], heap = filler.fill(cells.take(lacking))
-            cells = Cells(cells.words, heap)
+            return Cells(cells.words, heap)
+        return cells
+
+    def _varying_inputs(self, cells: Cells, filler: Filler, tally: Array) -> Array:
         for index in self._varying_tables:
             bound, counts = filler.bound[index], tally[self._slots + index]
             found, missing = (bound.places(cells.words) >= 0).sum(), (cells.words[:, bound.key_column] == MISSING).sum()
@@ -118,15 +126,30 @@ class ItemNetwork:
         tally[self._varying.slots] += counts
         return inputs
 
-    def _run(self, places: Array, sent: Array | None, bias: Array) -> Array:
-        store, count = self.items.store, len(places)
+    def _combined_inputs(self, context: Cells, places: Array, varying: Cells | None) -> Array:
+        words = context.words.repeat(len(places), 0)
+        words[:, self.items.combined_columns] = self.items.combined_cells[places]
+        if varying:
+            words[:, self._varying_columns] = varying.words[:, self._varying_columns]
+        return self._layer.encoder.combined(Cells(words, context.heap))
+
+    def _run(self, places: Array, sent: Array | None, combined: Array | None, run: slice, bias: Array) -> Array:
+        store, count = self.items.store, len(places := places[run])
         self._own.product.of_stored(store.floats, store.width, places, bias, hidden := self._outputs[0][:count])
         if sent is not None and sent.size:
             inputs = np.empty((count + 1, len(self._sent.product.weights) + LANES), np.float32)
             _differences(
-                store.floats[len(bias) :], store.width, places, len(self.items.slots), sent, self._overridden, inputs
+                store.floats[len(bias) :],
+                store.width,
+                places,
+                len(self.items.slots),
+                sent[run],
+                self._overridden,
+                inputs,
             )
             self._sent.product(inputs[:-1], hidden, hidden)
+        if self._combined and combined is not None:
+            self._combined(combined[run], hidden, hidden)
         for layer, out in zip(self._layers, self._outputs[1:], strict=True):
             hidden = layer(hidden, None, out[:count])
         return hidden[:, 0]

@@ -1,6 +1,7 @@
 """What is the same for an item in every request, computed when the item is first ranked.
 
-An item's row holds the first layer's sum over its own pairs of slots, its embeddings, and what it adds to a tally.
+An item's row holds the first layer's sum over its own pairs of slots, its embeddings, what it adds to a tally, and
+those of its cells that are part of a combination.
 """
 
 import threading
@@ -32,7 +33,10 @@ class Items:
         self._by_pairs = Product(layer.weights[layer.inner_pair_rows(self.slots)])
         self._tally_rows = np.array([*self.slots, *(len(schema.slots) + each for each in (table, *self.chained))])
         self._states_at = len(layer.bias) + len(self.slots) * layer.width
-        self.store = ItemStore(in_whole_vectors(self._states_at + 2 * len(self._tally_rows)), max_bytes)
+        self.combined_columns = np.intersect1d(layer.encoder.combinations.columns, list(self.columns))
+        self._states_end, count = self._states_at + 2 * len(self._tally_rows), len(self.combined_columns)
+        self.store = ItemStore(in_whole_vectors(self._states_end + 2 * count), max_bytes)
+        self.combined_cells = self.store.rows.view(np.uint64)[:, self.store.width // 2 - count :]
 
     def places(self, keys: Array, table_places: Array, filler: Filler) -> Array:
         """Of these items' rows in the store."""
@@ -41,15 +45,14 @@ class Items:
         places, new = self.store.places(keys, table_places, filler.bound[self.table].table, salt)
         if len(new):
             try:
-                self.store.rows[places[new], : self._states_at + 2 * len(self._tally_rows)] = self._rows(
-                    keys[new], filler
-                )
+                rows, cells = self._rows(keys[new], filler)
+                self.store.rows[places[new], : self._states_end], self.combined_cells[places[new]] = rows, cells
             except BaseException:
                 self.store.forget_all()
                 raise
         return places
 
-    def _rows(self, keys: Array, filler: Filler) -> Array:
+    def _rows(self, keys: Array, filler: Filler) -> tuple[Array, Array]:
         words = np.full((len(keys), self._fields), MISSING)
         words[:, self.key_column] = keys
         cells = filler.fill(Cells(words, np.ones(1, np.uint64)))
@@ -59,7 +62,7 @@ class Items:
             missing = words[:, bound.key_column] == MISSING
             states.append(np.stack([(bound.places(words) < 0) & ~missing, missing], 1)[:, None])
         by_row = np.concatenate(states, 1, dtype=np.float32).reshape(len(keys), -1)
-        return np.concatenate([self._by_pairs(pairs), embeddings, by_row], 1)
+        return np.concatenate([self._by_pairs(pairs), embeddings, by_row], 1), cells.words[:, self.combined_columns]
 
     def count(self, places: Array, counted: Array, tally: Array) -> None:
         """Add the items' values to a model's tally, in those of its rows that are `counted`."""

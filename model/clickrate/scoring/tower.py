@@ -10,6 +10,7 @@ from clickrate.kernels.compiling import Array
 from clickrate.version_files import DENSE_WEIGHTS
 
 _EPSILON = np.float32(1e-5)  # of torch's batch norm
+_FIRST_WEIGHTS = ("linear.weight", "products.inner.linear.weight", "combined.weight")
 Layer = tuple[Array, Array]  # weights (inputs, units) and bias
 
 
@@ -19,12 +20,11 @@ def is_plain(options: Mapping[str, Any], pairs: bool) -> bool:
 
 
 def read_layers(folder: Path) -> list[Layer]:
-    """From the first, whose inputs are the embeddings and then the pairs, to the output. Batch norms are folded in."""
+    """From the first, whose inputs are in the order of _FIRST_WEIGHTS, to the output. Batch norms are folded in."""
     with np.load(folder / DENSE_WEIGHTS) as saved:
         dense = dict(saved)
-    layers = [
-        (np.concatenate([dense["linear.weight"].T, dense["products.inner.linear.weight"].T]), dense["linear.bias"])
-    ]
+    first = [dense[name].T for name in _FIRST_WEIGHTS if name in dense]
+    layers = [(np.concatenate(first), dense["linear.bias"])]
     hidden = sorted({int(name.split(".")[1]) for name in dense if name.startswith("hidden.")})
     for module in [*(f"hidden.{index}" for index in hidden), "output"]:
         weight, bias = dense[f"{module}.weight"], dense[f"{module}.bias"]

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from clickrate import metrics
-from clickrate.encoding.counting import Counter
+from clickrate.encoding.combination_counter import CombinationCounter
 from clickrate.encoding.encoder import Encoded, Encoder
 from clickrate.encoding.fitting import FittedVocabulary, fit_vocabulary
 from clickrate.encoding.frame import frame_encoder
@@ -23,6 +23,7 @@ from clickrate.nn.pnn import PNN, FactorizationMachine
 from clickrate.options import Options
 from clickrate.schema import Schema
 from clickrate.training.checkpoint import Checkpoint
+from clickrate.training.combinations import with_combinations
 from clickrate.training.console import Console
 from clickrate.training.data.batches import BatchMaker, in_batches, shuffled_rows
 from clickrate.training.data.exposure import NO_EXPOSURE, Exposure, InSlots
@@ -60,9 +61,6 @@ class Stages:
         )
         self.exposure, self._exposed = exposure, ExposedRows(parsed, split, exposure, options.logged_negatives)
         self.base_logit = self._exposed.base_logit
-        torch.manual_seed(options.seed)
-        self._pnn = with_slot_head(PNN(schema, options), schema)
-        self._judge = copy.deepcopy(self._pnn).to(machine.device)
         self._parent = parent
 
         if parent:
@@ -73,7 +71,13 @@ class Stages:
                 frame_encoder(schema, parsed.cells.take(sample[split.roles[sample] == TRAIN]), options),
                 None,
             )
-        self._counter = Counter(previous.slots, counts, wide=parsed.is_report or exposure.column is not None)
+            previous = with_combinations(previous, parsed, split, options.combinations, machine)
+        torch.manual_seed(options.seed)
+        self._pnn = with_slot_head(PNN(schema, options, previous.combinations.width), schema)
+        self._judge = copy.deepcopy(self._pnn).to(machine.device)
+        self._counter = CombinationCounter(
+            previous, len(schema.fields), counts, wide=parsed.is_report or exposure.column is not None
+        )
         self.fitted = self._count(TRAIN, replace(previous, positions=exposure.positions))
 
     def fit(self, checkpoint: Checkpoint, console: Console) -> Progress:

@@ -102,6 +102,6 @@ class TrainedModel:
 
     def model(self) -> WholeModel:
         with torch.random.fork_rng([]):
-            pnn = with_slot_head(PNN(self.schema, self.options), self.schema)
+            pnn = with_slot_head(PNN(self.schema, self.options, self.state.encoder.combinations.width), self.schema)
         pnn.load_state_dict(self.state.weights.dense)
         return WholeModel(torch.from_numpy(self.state.weights.table), pnn).eval().requires_grad_(False)
