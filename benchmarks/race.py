@@ -30,8 +30,8 @@ FIRST_PORT = 18400
 CONNECTIONS = {"single": 32, "flat": 8, "rank": 8}
 
 
-def url(port):
-    return f"http://127.0.0.1:{port}/predict"
+def url(port, path="/predict"):
+    return f"http://127.0.0.1:{port}{path}"
 
 
 def post(port, body):
@@ -145,7 +145,7 @@ def serving(command, env, folder, port, tolerance):
             os.killpg(server.pid, signal.SIGKILL)
 
 
-def wrk(port, bodies, connections, seconds):
+def wrk(port, bodies, connections, seconds, path="/predict"):
     output = subprocess.run(
         [
             "taskset",
@@ -157,7 +157,7 @@ def wrk(port, bodies, connections, seconds):
             f"-d{seconds}s",
             "-s",
             HERE / "bodies.lua",
-            url(port),
+            url(port, path),
             "--",
             bodies,
         ],
