@@ -1,5 +1,6 @@
 """Start uvicorn: one worker in this process, or several under its supervisor."""
 
+import errno
 import fcntl
 import logging
 import multiprocessing
@@ -7,6 +8,7 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import time
 from contextlib import ExitStack
@@ -18,9 +20,11 @@ import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from clickrate.durations import seconds_of
 from clickrate.errors import ClickrateError, OptionError, VersionError
 from clickrate.hardware import allowed_cpus, count_gpus
 from clickrate.options import RuntimeOptions
+from clickrate.served.appender import make_folder
 from clickrate.versions.store import Store
 from clickrate_service.http.connections.descriptors import raise_descriptor_limit
 from clickrate_service.monitoring.events import details, logging_config
@@ -104,6 +108,7 @@ def run(models: Path, settings: Settings, when_ready: str = "") -> None:
     token = os.environ.get(f"{ENV_PREFIX}TOKEN") if settings.token is None else settings.token
     if token is not None and not token.strip():
         raise OptionError(f"the token is empty; give one, or leave out --token and unset {ENV_PREFIX}TOKEN")
+    _prepare_served_log(settings, models)
     workers = settings.workers or _default_workers(settings)
     raise_descriptor_limit()
     with _listen(settings) as listener, new_shared_folder() as shared:
@@ -139,6 +144,23 @@ def run(models: Path, settings: Settings, when_ready: str = "") -> None:
                     raise
         if (shared / _FAILURE).exists():
             raise VersionError((shared / _FAILURE).read_text())
+
+
+def _prepare_served_log(settings: Settings, models: Path) -> None:
+    """A folder that can never be written is a mistake, and stops the server. A full disk passes, and does not."""
+    if settings.log_dir is None:
+        if settings.explore:
+            raise OptionError("--explore needs --log-dir: only the served log tells which slates were shuffled")
+        return
+    seconds_of(settings.log_max_age, "--log-max-age")
+    if not settings.log_dir or (folder := Path(settings.log_dir)).resolve() == models.resolve():
+        raise OptionError("--log-dir: the served log needs a folder of its own")
+    try:
+        make_folder(folder)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise OptionError(f"--log-dir: cannot write in {folder}: {error.strerror}") from None
 
 
 def _default_workers(settings: Settings) -> int:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from clickrate.durations import seconds_of
 from clickrate.options import RuntimeOptions, option
-from clickrate.requests.limits import DEFAULT_MAX_BODY_MIB, DEFAULT_MAX_IMPRESSIONS
+from clickrate.requests.limits import DEFAULT_ITEM_CACHE_MIB, DEFAULT_MAX_BODY_MIB, DEFAULT_MAX_IMPRESSIONS
 
 ENV_PREFIX = "CLICKRATE_"
 
@@ -18,6 +19,11 @@ class Settings(RuntimeOptions):
     max_waiting_mib: float = option(256.0, "Bodies that a worker holds at once; past it, 503.", gt=0)
     max_body_mib: float = option(DEFAULT_MAX_BODY_MIB, "The largest body, also after decompression.", gt=0, le=1024)
     max_impressions: int = option(DEFAULT_MAX_IMPRESSIONS, "The most impressions in a request.", ge=1)
+    item_cache_mib: float = option(
+        DEFAULT_ITEM_CACHE_MIB,
+        "What a worker keeps of each version for the ranked items of a table. 0 keeps nothing.",
+        ge=0,
+    )
     read_timeout_seconds: float = option(
         10.0, "The longest that a request may take to arrive, or a reply wait unread.", gt=0
     )
@@ -34,3 +40,13 @@ class Settings(RuntimeOptions):
         None, "The model's name in the Open Inference Protocol. Any name answers if left out."
     )
     log_level: Literal["debug", "info", "warning", "error"] = option("info", "The least severe messages to log.")
+    log_dir: str | None = option(None, "Keep what is served, and /feedback, in this folder. Off if left out.")
+    log_max_age: str = option("7d", "The served log's files are deleted at this age.")
+    log_max_mib: float = option(10_240.0, "Past this size, the served log's oldest files are deleted.", gt=0)
+    explore: float = option(
+        0.0, "The share of /rank replies that are shuffled, and give one place to a random candidate.", ge=0, le=1
+    )
+
+    @property
+    def log_max_age_seconds(self) -> float:
+        return seconds_of(self.log_max_age, "--log-max-age")

@@ -9,6 +9,7 @@ import numpy as np
 
 from clickrate.errors import InvalidRequestError, quoted, suggestion
 from clickrate.kernels.compiling import Array
+from clickrate.requests.ids import RequestId
 from clickrate.requests.limits import ALWAYS_SAFE_BYTES, MAX_ROW_BYTES, check_counts, check_row_sizes
 from clickrate.requests.packed_rows import PackedRows
 from clickrate.requests.reader import RequestReader, fraction_as_text, packed_values
@@ -27,6 +28,7 @@ class RankingBody(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     bids: list[Annotated[float, msgspec.Meta(ge=0)]] | None = None
     top_k: Annotated[int, msgspec.Meta(ge=1)] | None = None
     key: str | int | None = None
+    request_id: RequestId | None = None
 
 
 class Candidates(msgspec.Struct, gc=False):

@@ -18,6 +18,8 @@ class PackedRows(msgspec.Struct, frozen=True, gc=False):  # far quicker to make 
     rows: int
     context: tuple[Any, ...] | None
     had_unknown_fields: bool = False
+    key: str | int | None = None
+    request_id: str | int | None = None
 
     @staticmethod
     def of_pieces(head: "PackedRows", parts: Sequence["PackedRows"]) -> "PackedRows":

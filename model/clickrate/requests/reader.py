@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from clickrate.errors import InvalidRequestError, RequestError
+from clickrate.requests.ids import RequestId
 from clickrate.requests.limits import (
     ALWAYS_SAFE_BYTES,
     MAX_CONTAINERS,
@@ -50,12 +51,14 @@ class _Outline(msgspec.Struct, forbid_unknown_fields=True):
     impressions: list[msgspec.Raw]
     context: msgspec.Raw = msgspec.Raw(b"null")
     key: str | int | None = None
+    request_id: RequestId | None = None
 
 
 class _Loose(msgspec.Struct, forbid_unknown_fields=True):
     impressions: list[dict[str, msgspec.Raw]]
     context: dict[str, msgspec.Raw] | None = None
     key: str | int | None = None
+    request_id: RequestId | None = None
 
 
 class RequestReader:
@@ -97,6 +100,7 @@ class RequestReader:
             ("impressions", list[row]),
             ("context", context | None, None),
             ("key", str | int | None, None),
+            ("request_id", RequestId | None, None),
         ]
         return msgspec.json.Decoder(
             msgspec.defstruct("Body", parts, forbid_unknown_fields=True, gc=False), float_hook=fraction_as_text
@@ -129,7 +133,9 @@ class RequestReader:
         context, rows = decoded.context and astuple(decoded.context), list(map(astuple, decoded.impressions))
         if free_later is not None:
             free_later += decoded, rows
-        return self.pack(context, rows, had_unknown_fields)
+        check_counts(len(rows), self.max_impressions)
+        packed = packed_values([context, *rows])
+        return PackedRows(packed, len(rows), context, had_unknown_fields, decoded.key, decoded.request_id)
 
     def _parse_in_pieces(self, body: bytes) -> PackedRows:
         """Keeps the objects few and in the cache, and lets other threads run between the pieces."""
@@ -147,7 +153,7 @@ class RequestReader:
             self._parse_whole(b'{"impressions":[%b]}' % b",".join(rows[start:stop]), start)
             for start, stop in pieces(sizes, len(self.names))
         ]
-        return PackedRows.of_pieces(head, parts)
+        return replace(PackedRows.of_pieces(head, parts), key=outline.key, request_id=outline.request_id)
 
     def _decode(self, body: bytes) -> tuple[Any, bool]:
         if self._narrow and len(body) > _FEW_ROWS_BYTES:
@@ -173,10 +179,10 @@ class RequestReader:
                 row[self._aliases[name]] = row.pop(name)
         return msgspec.json.encode(loose)
 
-    def pack(self, context: tuple[Any, ...] | None, rows: list[Any], had_unknown_fields: bool = False) -> PackedRows:
+    def pack(self, context: tuple[Any, ...] | None, rows: list[Any]) -> PackedRows:
         """Each row holds a value for each of `names`, or for each after the context fields."""
         check_counts(len(rows), self.max_impressions)
-        return PackedRows(packed_values([context, *rows]), len(rows), context, had_unknown_fields)
+        return PackedRows(packed_values([context, *rows]), len(rows), context)
 
     def read(self, impressions: Any, context: Any = None) -> Cells:
         """Of Python values."""

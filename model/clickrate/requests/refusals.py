@@ -10,6 +10,7 @@ from itertools import chain
 import msgspec
 
 from clickrate.errors import InvalidRequestError, MalformedRequestError, RequestError, quoted, suggestion
+from clickrate.requests.ids import ID_EXPECTED
 from clickrate.schema import Schema
 
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError, ArithmeticError)
@@ -21,6 +22,7 @@ _RANKING_PARTS = {
     "bids": "a finite number, 0 or more",
     "top_k": "a whole number, 1 or more",
     "key": "text or an integer",
+    "request_id": ID_EXPECTED,
 }
 _IN_WORDS = {
     "array": "a list",
@@ -44,24 +46,25 @@ def refusal(
         message = message.replace(alias, name)
     problem, _, path = (
         message.rpartition(" - at `$.")
-        if re.search(r" - at `\$\.(impressions|context|key)", message)
+        if re.search(r" - at `\$\.(impressions|context|key|request_id)", message)
         else (message, "", "")
     )
     path = path.removesuffix("`")[:300]
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         name = unknown[1]
         if not path:
-            return InvalidRequestError(
-                f"unknown key {quoted(name)}{suggestion(name, ['context', 'impressions', 'key']) or '; ' + _SHAPE}"
-            )
+            hint = suggestion(name, ["context", "impressions", "key", "request_id"]) or f"; {_SHAPE}"
+            return InvalidRequestError(f"unknown key {quoted(name)}{hint}")
         return InvalidRequestError(
             f"{path}: unknown field {quoted(name)}{suggestion(name, names) or '; GET /model lists the fields'}"
         )
     if mistyped := re.fullmatch(r"Expected `.*`, got `(\w+)`", problem):
         by_name = {field.name: field.expectation for field in schema.fields}
-        whole = {"impressions": "a list", "key": "text or an integer"}.get(path, "an object")
+        whole = {"impressions": "a list", "key": "text or an integer", "request_id": ID_EXPECTED}.get(path, "an object")
         expected = by_name.get(name := path.partition(".")[2]) or by_name.get(name.rpartition("[")[0], whole)
         problem = f"expected {expected}, got {_IN_WORDS.get(mistyped[1], mistyped[1])}"
+    elif path == "request_id":
+        problem = f"expected {ID_EXPECTED}"
     problem = problem.replace("Object missing required field `impressions`", 'the body has no "impressions"')
     return InvalidRequestError(f"{path}: {problem}" if path else f"{problem}; {_SHAPE}")
 

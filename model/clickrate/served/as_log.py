@@ -62,11 +62,12 @@ def _unused(name: str, taken: Sequence[str]) -> str:
 
 
 class _ServedRows(Source):
-    spelled_as_requests = True
+    as_scored = True
 
     def __init__(self, joined: Joined, fields: list[str], made: Mapping[str, str], ones: list[str]) -> None:
         """`made` gives the part of a joined row that each further column holds."""
         self._joined, self._fields, self._made = joined, set(fields), made
+        self.served_until = joined.stop
         self.name, self.columns = str(joined.folder), [*fields, *made, *ones]
 
     def tables(self, wanted: Wanted) -> Iterator[pa.Table]:

@@ -21,6 +21,7 @@ class LearnerStatus(BaseModel):
     learned_until: float | None = None  # the rows that were served before this have been dealt with
     stream_stalled: bool = False  # the latest rows were not learned from, for want of sound feedback
     refused: bool = False  # by the gate, at the latest turn that had a model to publish
+    paused: bool = False  # by a hold or a canary
     rows_learned: int = 0  # these two only grow
     rows_skipped: int = 0
     versions: dict[str, VersionOutcomes] = {}  # over the rows of the latest turn that had any

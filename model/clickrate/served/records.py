@@ -47,6 +47,14 @@ class Slate(msgspec.Struct, array_like=True, gc=False):
     shuffled: bool = False
 
 
+class Tensors(msgspec.Struct, array_like=True, gc=False):
+    """The values of a request that came as binary tensors. A tensor of one row stands for every row."""
+
+    described: bytes  # int64 (tensors, 7): column, type of element, its size, rows, width, start, stop
+    first_byte: int  # where `data` begins, as those count
+    data: memoryview
+
+
 class ScoredIds(msgspec.Struct, array_like=True, gc=False):
     """The start of a Scored, which is all that the join reads of most."""
 
@@ -59,10 +67,13 @@ class Scored(ScoredIds, gc=False):
     """Requests that were scored together, or one ranking request. `ctr` and `tables` run through all their rows."""
 
     keys: list[Id | None]
-    ctr: bytes  # little-endian float64
+    ctr: bytes  # float64. Arrays are little-endian
     packed: list[bytes]  # as values/packed.py has them. Of a ranking request, only the context counts
-    tables: list[tuple[bytes, bytes]] = []  # as tables/rows.py has them: (text, little-endian int64 starts)
+    # By table: its rows' text; where each starts, as int64, counted from any number; and for each, a byte that is 1
+    # where the row is left out for being the same as the one before.
+    tables: list[tuple[bytes, bytes, bytes]] = []
     slate: Slate | None = None
+    tensors: Tensors | None = None  # in place of `packed`
 
 
 class Feedback(msgspec.Struct, array_like=True, gc=False):

@@ -3,24 +3,31 @@
 import asyncio
 import logging
 import math
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any, Self
 
 from clickrate.errors import RequestError
 from clickrate.requests.limits import MIB, body_too_large
+from clickrate.served.records import Feedback
 from clickrate_service.engine.batcher import Batcher
+from clickrate_service.engine.recorder import Recorder
 from clickrate_service.engine.request import ScoringRequest
-from clickrate_service.errors import CallerGoneError, InternalError, UnavailableError
+from clickrate_service.errors import CallerGoneError, InternalError, NotServedError, UnavailableError
 from clickrate_service.monitoring.counters import WorkerCounters
 from clickrate_service.settings import Settings
 
 logger = logging.getLogger(__name__)
+FEEDBACK_ROUTE = "feedback"
 
 
 class Admission:
     """What the tickets of one worker share."""
 
-    def __init__(self, settings: Settings, batcher: Batcher, counters: WorkerCounters) -> None:
+    def __init__(
+        self, settings: Settings, batcher: Batcher, counters: WorkerCounters, recorder: Recorder | None = None
+    ) -> None:
+        self.recorder = recorder
         self.batcher, self.counters, self.deadline_seconds = batcher, counters, settings.deadline_ms / 1000
         self.max_body_bytes, self.max_held_bytes = int(settings.max_body_mib * MIB), int(settings.max_waiting_mib * MIB)
         self.held_bytes = 0  # of the bodies that are arriving, waiting or being scored
@@ -56,7 +63,7 @@ class Ticket:
         admission = self._admission
         if deadline_seconds > admission.deadline_seconds:
             deadline_seconds = admission.deadline_seconds
-        if admission.batcher.would_miss(deadline_seconds):
+        if admission.batcher.would_miss(deadline_seconds) and self._route != FEEDBACK_ROUTE:  # which never queues there
             admission.counters.shed["deadline"][0] += 1
             raise UnavailableError("overloaded: the request would wait past its deadline, and was not scored")
         self._deadline_seconds = deadline_seconds
@@ -76,6 +83,11 @@ class Ticket:
     def score(self, request: ScoringRequest) -> asyncio.Future[bytes]:
         """The deadline counts from here."""
         return self._admission.batcher.submit(request, self._deadline_seconds)
+
+    def record(self, events: Sequence[Feedback], reply: bytes) -> asyncio.Future[bytes]:
+        if not (recorder := self._admission.recorder):
+            raise NotServedError("this server keeps no served log, so it takes no feedback; start it with --log-dir")
+        return recorder.add_feedback(events, reply, self._deadline_seconds)
 
     def __exit__(self, kind: Any, error: BaseException | None, _: object) -> None:
         self._admission.held_bytes -= self._held_bytes

@@ -14,6 +14,7 @@ from typing import Any
 from clickrate.errors import RequestError
 from clickrate.requests.packed_rows import PackedRows
 from clickrate_service.engine.context_hint import hint_at_context
+from clickrate_service.engine.recorder import Recorder
 from clickrate_service.engine.request import NeedsThreadError, ScoringRequest
 from clickrate_service.engine.stages import ScoredBatch, score_batch
 from clickrate_service.errors import UnavailableError
@@ -27,8 +28,8 @@ _TURN_SECONDS = 0.01  # few rows can still be slow to decode
 
 
 class Batcher:
-    def __init__(self, watcher: ModelWatcher, counters: WorkerCounters) -> None:
-        self._watcher, self._counters = watcher, counters
+    def __init__(self, watcher: ModelWatcher, counters: WorkerCounters, recorder: Recorder | None = None) -> None:
+        self._watcher, self._counters, self._recorder = watcher, counters, recorder
         self._queued, self._decoding, *self._stages = counters.stage_seconds.values()
         self._waiting: deque[ScoringRequest] = deque()
         self._seconds_a_request = 0.0  # a moving average
@@ -106,7 +107,7 @@ class Batcher:
 
     def _answer(self, batch: list[ScoringRequest]) -> None:
         try:
-            self._deliver(batch, score_batch(batch))
+            self._deliver(batch, score_batch(batch, self._recorder))
         except Exception as error:
             if len(batch) == 1:
                 _fail(batch[0], error)
@@ -126,6 +127,8 @@ class Batcher:
                 counters.unknown_field_requests[0] += 1
             if not request.done.done():
                 request.done.set_result(reply)
+        if scored.logged and self._recorder:
+            self._recorder.add(scored.logged)
         if (
             batch[0].rows >= _RANKING_ROWS
             and not batch[0].version.context_hint_given
@@ -159,7 +162,9 @@ class Batcher:
                     return self._shed(request, started)
                 self._queued.observe(started - request.arrived)
                 self._decoding.observe(perf_counter() - started)
-            self._deliver([request], await self._loop.run_in_executor(self._thread, score_batch, [request]))
+            self._deliver(
+                [request], await self._loop.run_in_executor(self._thread, score_batch, [request], self._recorder)
+            )
         except Exception as error:
             _fail(request, error)
         finally:

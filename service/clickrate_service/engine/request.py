@@ -8,6 +8,7 @@ from clickrate.kernels.compiling import Array
 from clickrate.requests.candidates import Candidates
 from clickrate.requests.packed_rows import PackedRows
 from clickrate.requests.reader import RequestReader
+from clickrate.served.records import Id
 from clickrate.values.cells import Cells
 from clickrate_service.models.loaded import LoadedVersion, Serving
 
@@ -24,9 +25,12 @@ class ScoringRequest(ABC):
         "done",
         "expires",
         "had_unknown_fields",
+        "key",
         "on_thread",
         "reader",
+        "request_id",
         "rows",
+        "sent_id",
         "unknown",
         "version",
     )
@@ -39,10 +43,19 @@ class ScoringRequest(ABC):
     reader: RequestReader  # a version's reader is replaced when another version brings new fields
     decoded: PackedRows | Cells | Candidates
     rows: int
+    key: Id | None
+    sent_id: Id | None
+    request_id: Id | None  # only the served log sets it, before the reply
     unknown: Array  # scoring sets it for Candidates: those whose key is not in its table
 
     def __init__(self, body: bytes) -> None:
-        self.body, self.had_unknown_fields, self.on_thread = body, False, False
+        self.body, self.had_unknown_fields = body, False
+        self.on_thread, self.request_id = False, None
+
+    @property
+    def names_version(self) -> bool:
+        """Whether the caller chose the version, and not chance."""
+        return False
 
     @abstractmethod
     def decode(self, serving: Serving, free_later: list[Any] | None = None) -> None:

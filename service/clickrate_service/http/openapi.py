@@ -41,9 +41,7 @@ def _operation(path: str, description: Description) -> dict[str, Any]:
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}, "example": "ctr"}
         for name in compile_path(path)[2]
     ]
-    responses = {
-        "200": {"description": "A click probability for each impression, in order.", **_json(description.reply_schema)}
-    }
+    responses = {"200": {"description": description.reply_means, **_json(description.reply_schema)}}
     responses |= {str(HTTP_STATUSES[kind]): {"description": text, **error} for kind, text in _ERRORS.items()}
     return {
         "post": {

@@ -38,7 +38,7 @@ async def handle_scoring(
             if (coding := headers.get(b"content-encoding")) and coding.lower() != b"identity":
                 body = await _inflate(ticket, body, coding)
             request = route.request(engine, path, headers, body)
-            return 200, await ticket.score(request), route.reply_headers(request)
+            return 200, await route.submit(ticket, request), route.reply_headers(request)
     except RequestError as error:
         return error_reply(error.with_traceback(None))
 

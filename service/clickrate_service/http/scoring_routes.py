@@ -1,6 +1,7 @@
-"""The routes that score. An entry in SCORING_ROUTES gives a protocol its paths, token, limits, metrics and /docs."""
+"""The routes that score, and /feedback. An entry in SCORING_ROUTES gives one its paths, token, limits and metrics."""
 
-from collections.abc import Callable
+import random
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 from starlette.routing import compile_path
 
 from clickrate.errors import MalformedRequestError
+from clickrate.served.records import Feedback
 from clickrate.versions.manifest import Manifest
+from clickrate_service.engine.admission import FEEDBACK_ROUTE, Ticket
 from clickrate_service.engine.engine import Engine
-from clickrate_service.engine.request import ScoringRequest
 from clickrate_service.http.replies import JSON, Headers
+from clickrate_service.protocols.feedback import describe_feedback, read_feedback, record_feedback
 from clickrate_service.protocols.json_bodies import Description
 from clickrate_service.protocols.open_inference.infer import InferRequest
 from clickrate_service.protocols.open_inference.metadata import describe_infer
@@ -27,9 +30,10 @@ PathValues = dict[str, str]
 class ScoringRoute:
     name: str  # its label in the metrics
     paths: tuple[str, ...]  # /docs shows the first
-    request: Callable[[Engine, PathValues, dict[bytes, bytes], bytes], ScoringRequest]  # of headers and a body
+    request: Callable[[Engine, PathValues, dict[bytes, bytes], bytes], Any]  # of headers and a body
     describe: Callable[[Manifest | None, Settings], Description]
     reply_headers: Callable[[Any], Headers] = lambda request: JSON
+    submit: Callable[[Ticket, Any], Awaitable[bytes]] = Ticket.score  # is given what `request` made
 
 
 def _predict_request(engine: Engine, path: PathValues, headers: dict[bytes, bytes], body: bytes) -> PredictRequest:
@@ -37,7 +41,11 @@ def _predict_request(engine: Engine, path: PathValues, headers: dict[bytes, byte
 
 
 def _rank_request(engine: Engine, path: PathValues, headers: dict[bytes, bytes], body: bytes) -> RankRequest:
-    return RankRequest(body)
+    return RankRequest(body, shuffled=random.random() < engine.settings.explore)
+
+
+def _feedback(engine: Engine, path: PathValues, headers: dict[bytes, bytes], body: bytes) -> list[Feedback]:
+    return read_feedback(body)
 
 
 def _infer_request(engine: Engine, path: PathValues, headers: dict[bytes, bytes], body: bytes) -> InferRequest:
@@ -64,6 +72,7 @@ SCORING_ROUTES = (
         describe_infer,
         _infer_reply_headers,
     ),
+    ScoringRoute(FEEDBACK_ROUTE, ("/feedback",), _feedback, describe_feedback, submit=record_feedback),
 )
 _PATTERNS = [(compile_path(path)[0], route) for route in SCORING_ROUTES for path in route.paths]
 

@@ -14,6 +14,8 @@ from clickrate_service.errors import OUTCOMES
 
 STAGES = ("queue", "decode", "encode", "network", "respond")
 SHED_REASONS = ("deadline", "full")
+DROP_REASONS = ("disk", "slow", "fault")
+FEEDBACK_KINDS = ("shown", "clicked")
 RELOAD_RESULTS = ("loaded", "failed")
 SECONDS = (1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048)
@@ -57,6 +59,9 @@ class WorkerCounters:
         self.shed = {reason: layout.run(1).data for reason in SHED_REASONS}
         self.reloads = {result: layout.run(1).data for result in RELOAD_RESULTS}
         self.impressions, self.unknown_field_requests = layout.run(1).data, layout.run(1).data
+        self.log_requests = layout.run(1).data
+        self.log_dropped = {reason: layout.run(1).data for reason in DROP_REASONS}
+        self.feedback = {kind: layout.run(1).data for kind in FEEDBACK_KINDS}
         self.size = layout.size
 
 

@@ -18,7 +18,7 @@ def worker_metrics(files: CounterFiles, routes: Sequence[str], labels: Mapping[O
     for route, counts in total.requests.items():
         for outcome, count in counts.items():
             requests[route, labels[outcome]] += count[0]
-    yield counter("requests", "Scoring requests, by status.", ["route", "status"], requests.items())
+    yield counter("requests", "Scoring and feedback requests, by status.", ["route", "status"], requests.items())
     yield histogram(
         "request_duration_seconds", "From a request's headers to its reply.", "route", total.request_seconds
     )
@@ -48,6 +48,12 @@ def worker_metrics(files: CounterFiles, routes: Sequence[str], labels: Mapping[O
         ["result"],
         (([key], count[0]) for key, count in total.reloads.items()),
     )
+    yield counter("log_requests", "Requests written to the served log.", [], [((), total.log_requests[0])])
+    for name, help, label, counts_by_label in (
+        ("log_dropped_requests", "Requests that were scored but could not be logged.", "reason", total.log_dropped),
+        ("feedback_rows", "Indices in acknowledged feedback, repeats included.", "kind", total.feedback),
+    ):
+        yield counter(name, help, [label], (([key], count[0]) for key, count in counts_by_label.items()))
     memory = files.resident_bytes(WORKER_GROUP)
     yield gauge("workers", "Living worker processes.", [], [((), len(memory))])
     yield gauge(

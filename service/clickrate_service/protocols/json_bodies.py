@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from clickrate.requests.ids import MAX_ID_LENGTH
 from clickrate.requests.scan import count_commas, count_containers
 
 LARGE_BYTES, MANY_VALUES, _MANY_CONTAINERS = 2**20, 2**15, 2**13  # past any of these, a request is decoded on a thread
 SCORES_SCHEMA = {"type": "array", "items": {"type": "number", "minimum": 0, "maximum": 1}}
+ID_SCHEMA = {"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_ID_LENGTH}
+REPLY_ID_SCHEMA = ID_SCHEMA | {"description": "For /feedback. Only where the server keeps a served log."}
 encode_json = msgspec.json.Encoder().encode
 
 
@@ -22,6 +25,7 @@ class Description(NamedTuple):
     request_schema: dict[str, Any]
     example: dict[str, Any] | None
     reply_schema: dict[str, Any]
+    reply_means: str = "A click probability for each impression, in order."
 
 
 def object_schema(required: list[str], closed: bool = False, **properties: Any) -> dict[str, Any]:

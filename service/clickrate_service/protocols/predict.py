@@ -12,6 +12,8 @@ from clickrate_service.engine.request import ScoringRequest
 from clickrate_service.engine.routing import live_version, version_for_key
 from clickrate_service.models.loaded import Serving
 from clickrate_service.protocols.json_bodies import (
+    ID_SCHEMA,
+    REPLY_ID_SCHEMA,
     SCORES_SCHEMA,
     Description,
     encode_json,
@@ -25,9 +27,10 @@ class _Keyed(msgspec.Struct):
     key: str | int | None = None
 
 
-class _Reply(msgspec.Struct, gc=False):
+class _Reply(msgspec.Struct, gc=False, omit_defaults=True):
     model_version: str
     ctr: list[float]
+    request_id: str | int | None = None
 
 
 _decode_key = msgspec.json.Decoder(_Keyed).decode
@@ -48,9 +51,10 @@ class PredictRequest(ScoringRequest):
         self.version, self.reader = version, version.scorer.reader
         self.decoded = packed = self.reader.parse(body, free_later)
         self.rows, self.had_unknown_fields = packed.rows, packed.had_unknown_fields
+        self.key, self.sent_id = packed.key, packed.request_id
 
     def reply(self, ctr: Array) -> bytes:
-        return encode_json(_Reply(self.version.name, ctr.tolist()))
+        return encode_json(_Reply(self.version.name, ctr.tolist(), self.request_id))
 
 
 def example_request(manifest: Manifest) -> dict[str, Any]:
@@ -74,6 +78,9 @@ def describe_predict(manifest: Manifest | None, settings: Settings) -> Descripti
         context=row | {"description": "Fields that all the impressions share. An impression's own value counts first."},
         impressions={"type": "array", "items": row, "maxItems": settings.max_impressions},
         key={"type": ["string", "integer"], "description": "Keeps a user on one side of a canary."},
+        request_id=ID_SCHEMA | {"description": "Names the request in /feedback. Made up if left out."},
     )
-    reply = object_schema(["model_version", "ctr"], model_version={"type": "string"}, ctr=SCORES_SCHEMA)
+    reply = object_schema(
+        ["model_version", "ctr"], model_version={"type": "string"}, ctr=SCORES_SCHEMA, request_id=REPLY_ID_SCHEMA
+    )
     return Description("Score impressions", request, example_request(manifest) if manifest else None, reply)

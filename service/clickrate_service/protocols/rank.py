@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from clickrate.kernels.compiling import Array
 from clickrate.requests.candidates import Candidates, ranking_body, read_candidates
@@ -12,6 +13,7 @@ from clickrate_service.engine.request import ScoringRequest
 from clickrate_service.engine.routing import live_version, version_for_key
 from clickrate_service.models.loaded import Serving
 from clickrate_service.protocols.json_bodies import (
+    REPLY_ID_SCHEMA,
     SCORES_SCHEMA,
     Description,
     encode_json,
@@ -21,17 +23,26 @@ from clickrate_service.protocols.json_bodies import (
 from clickrate_service.protocols.predict import describe_predict
 from clickrate_service.settings import Settings
 
+_chance = np.random.default_rng()
 
-class _Reply(msgspec.Struct, gc=False):
+
+class _Reply(msgspec.Struct, gc=False, omit_defaults=True):
     model_version: str
     index: list[int]
     ctr: list[float]
     unknown: list[int]
+    request_id: str | int | None = None
+    shuffled: bool = False
 
 
 class RankRequest(ScoringRequest):
-    __slots__ = ()
+    __slots__ = ("index", "returned_ctr", "shuffled")
     decoded: Candidates
+
+    def __init__(self, body: bytes, shuffled: bool = False) -> None:
+        """`shuffled` makes it a request that explores."""
+        super().__init__(body)
+        self.shuffled = shuffled
 
     def decode(self, serving: Serving, free_later: list[Any] | None = None) -> None:
         reader = live_version(serving).scorer.reader
@@ -42,10 +53,26 @@ class RankRequest(ScoringRequest):
         self.reader = self.version.scorer.reader
         self.decoded = read_candidates(body, self.reader)
         self.rows, self.had_unknown_fields = len(self.decoded), self.decoded.had_unknown_fields
+        self.key, self.sent_id = body.key, body.request_id
 
     def reply(self, ctr: Array) -> bytes:
         index = best_first(ctr, self.decoded.bids, self.decoded.top_k)
-        return encode_json(_Reply(self.version.name, index.tolist(), ctr[index].tolist(), self.unknown.tolist()))
+        self.index = index = _explored(index, len(ctr)) if self.shuffled else index
+        self.returned_ctr = ctr = ctr[index]
+        return encode_json(
+            _Reply(
+                self.version.name, index.tolist(), ctr.tolist(), self.unknown.tolist(), self.request_id, self.shuffled
+            )
+        )
+
+
+def _explored(best: Array, candidates: int) -> Array:
+    """In random order, with the last one's place given to any candidate that would not have been returned."""
+    slate = best.copy()
+    if len(best) < candidates:
+        slate[-1] = _chance.choice(np.delete(np.arange(candidates), best))
+    _chance.shuffle(slate)
+    return slate
 
 
 def example_ranking(manifest: Manifest) -> dict[str, Any]:
@@ -87,5 +114,9 @@ def describe_rank(manifest: Manifest | None, settings: Settings) -> Description:
         index=places | {"description": "Into the candidates, best first."},
         ctr=SCORES_SCHEMA | {"description": "Of those."},
         unknown=places | {"description": "The candidates whose key is not in its table."},
+        request_id=REPLY_ID_SCHEMA,
+        shuffled={"const": True, "description": "Only on the replies that --explore has shuffled."},
     )
-    return Description("Rank candidates", request, example_ranking(manifest) if manifest else None, reply)
+    return Description(
+        "Rank candidates", request, example_ranking(manifest) if manifest else None, reply, "The best candidates."
+    )

@@ -154,3 +154,79 @@ tests:
             exp_annotations: { summary: The mean score of high is 2.00 times its validation mean. }
           - exp_labels: { severity: warning, version: low }
             exp_annotations: { summary: The mean score of low is 0.50 times its validation mean. }
+
+  - name: any dropped request is told
+    interval: 1m
+    input_series:
+      - { series: 'clickrate_log_dropped_requests_total{instance="a", reason="disk"}', values: 0x5 1+1x5 }
+      - { series: 'clickrate_log_dropped_requests_total{instance="b", reason="disk"}', values: 7x11 }
+    alert_rule_test:
+      - alertname: ClickrateLogDropping
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, reason: disk }
+            exp_annotations: { summary: a scores requests that it cannot log (disk). }
+
+  - name: clicks that stop while requests go on have stalled, and those that stop with the requests have not
+    interval: 1m
+    input_series:
+      - { series: 'clickrate_log_requests_total{job="a"}', values: 0+100x90 }
+      - { series: 'clickrate_feedback_rows_total{job="a", kind="shown"}', values: 0+500x90 }
+      - { series: 'clickrate_feedback_rows_total{job="a", kind="clicked"}', values: 0+20x60 1200x29 }
+      - { series: 'clickrate_log_requests_total{job="b"}', values: 0+100x60 6000x29 }
+      - { series: 'clickrate_feedback_rows_total{job="b", kind="clicked"}', values: 0+20x60 1200x29 }
+    alert_rule_test:
+      - alertname: ClickrateFeedbackStalled
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: a, kind: clicked }
+            exp_annotations: { summary: Feedback on what was clicked has fallen to under a quarter of the usual. }
+
+  - name: a learner that skips rows or is refused for long is told, and one that recovers is not
+    interval: 1m
+    input_series:
+      - { series: 'clickrate_learner_stream_stalled{job="a"}', values: 1x70 }
+      - { series: 'clickrate_learner_stream_stalled{job="b"}', values: 1x60 0x9 }
+      - { series: 'clickrate_learner_refused{job="a"}', values: 1x70 }
+      - { series: 'clickrate_learner_refused{job="b"}', values: 0x30 1x39 }
+    alert_rule_test:
+      - alertname: ClickrateStreamStalled
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: a }
+            exp_annotations: { summary: "The learner passes over rows, as their feedback is missing or broken." }
+      - alertname: ClickrateLearnerRefused
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: a }
+            exp_annotations: { summary: The gate has refused the learner's models for an hour. }
+
+  - name: a learner that takes no turns has stalled, unless they are rare or it ran once
+    interval: 1m
+    input_series:
+      - { series: 'clickrate_learner_turn_age_seconds{job="a"}', values: 0+60x40 }
+      - { series: 'clickrate_learner_every_seconds{job="a"}', values: 300x40 }
+      - { series: 'clickrate_learner_turn_age_seconds{job="b"}', values: 0+60x40 }
+      - { series: 'clickrate_learner_every_seconds{job="b"}', values: 3600x40 }
+      - { series: 'clickrate_learner_turn_age_seconds{job="c"}', values: 0+60x40 }
+      - { series: 'clickrate_learner_every_seconds{job="c"}', values: 0x40 }
+    alert_rule_test:
+      - alertname: ClickrateLearnerStalled
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: a }
+            exp_annotations: { summary: The learner has missed its last three turns. }
+
+  - name: a table that lacks many keys is told, and one that lacks a few is not
+    interval: 1m
+    input_series:
+      - { series: 'clickrate_table_keys_total{table="ad_id", state="known"}', values: 0+60x60 }
+      - { series: 'clickrate_table_keys_total{table="ad_id", state="unknown"}', values: 0+40x60 }
+      - { series: 'clickrate_table_keys_total{table="user_id", state="known"}', values: 0+95x60 }
+      - { series: 'clickrate_table_keys_total{table="user_id", state="unknown"}', values: 0+5x60 }
+    alert_rule_test:
+      - alertname: ClickrateUnknownKeys
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: warning, table: ad_id }
+            exp_annotations: { summary: 40% of the keys that requests bring are not in the table of ad_id. }

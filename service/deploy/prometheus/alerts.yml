@@ -92,6 +92,15 @@ groups:
         annotations:
           summary: Missing values of {{ $labels.field }} are over 20 points more common than in validation.
 
+      - alert: ClickrateUnknownKeys
+        expr: |
+          sum by (job, table) (increase(clickrate_table_keys_total{state="unknown"}[30m]))
+            / (sum by (job, table) (increase(clickrate_table_keys_total{state!="missing"}[30m])) >= 1000) > 0.2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the keys that requests bring are not in the table of {{ $labels.table }}."
+
       - record: clickrate:score:relative_mean30m
         expr: |
           sum by (job, version) (increase(clickrate_score_sum[30m]))
@@ -104,3 +113,52 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The mean score of {{ $labels.version }} is {{ $value | printf "%.2f" }} times its validation mean.
+
+  # These stay silent without --log-dir, and the last three without a learner.
+  - name: clickrate-loop
+    rules:
+      - alert: ClickrateLogDropping
+        expr: sum by (job, instance, reason) (increase(clickrate_log_dropped_requests_total[5m])) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} scores requests that it cannot log ({{ $labels.reason }})."
+
+      # What the last 15 minutes' requests would bring, at the last day's feedback a request.
+      - record: clickrate:feedback_rows:expected15m
+        expr: |
+          sum by (job, kind) (increase(clickrate_feedback_rows_total[1d]))
+            / on (job) group_left () sum by (job) (increase(clickrate_log_requests_total[1d]))
+            * on (job) group_left () sum by (job) (increase(clickrate_log_requests_total[15m]))
+
+      - alert: ClickrateFeedbackStalled
+        expr: |
+          sum by (job, kind) (increase(clickrate_feedback_rows_total[15m]))
+            < (clickrate:feedback_rows:expected15m >= 50) / 4
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Feedback on what was {{ $labels.kind }} has fallen to under a quarter of the usual.
+
+      - alert: ClickrateStreamStalled
+        expr: max by (job) (clickrate_learner_stream_stalled) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The learner passes over rows, as their feedback is missing or broken.
+
+      - alert: ClickrateLearnerStalled
+        expr: |
+          min by (job) (clickrate_learner_turn_age_seconds)
+            > 3 * (max by (job) (clickrate_learner_every_seconds) > 0) + 600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The learner has missed its last three turns.
+
+      - alert: ClickrateLearnerRefused
+        expr: max by (job) (clickrate_learner_refused) == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The gate has refused the learner's models for an hour.

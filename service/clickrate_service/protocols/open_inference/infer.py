@@ -10,10 +10,12 @@ import numpy as np
 from clickrate.errors import InvalidRequestError, MalformedRequestError, quoted, suggestion
 from clickrate.field_kinds import CATEGORY_CELL, MAX_LIST_LENGTH, NUMBER_CELL, TIME_CELL
 from clickrate.kernels.compiling import Array
+from clickrate.requests.binary_values import FLOAT, SIGNED, TEXT, UNSIGNED
 from clickrate.requests.limits import ALWAYS_SAFE_BYTES, MAX_ROW_BYTES, check_counts, check_row_sizes, too_deep
 from clickrate.requests.packed_rows import PackedRows, pieces
 from clickrate.requests.refusals import DECODE_ERRORS, exponent_out_of_range
 from clickrate.requests.scan import check_tensors_shape
+from clickrate.served.records import Tensors
 from clickrate.values.cells import MISSING, Cells, as_bytes
 from clickrate.values.packed import OMITTED
 from clickrate_service.engine.request import ScoringRequest
@@ -34,18 +36,24 @@ class _Input(NamedTuple):
 
 _decode_message = msgspec.json.Decoder(InferMessage).decode
 _MANY_CELLS = 2**19  # rows times columns, sent or not
-_KERNEL_TYPES = {"BYTES": (tensors.TEXT, 4)} | {
-    name: ({"i": tensors.SIGNED, "u": tensors.UNSIGNED, "f": tensors.FLOAT}[dtype.kind], dtype.itemsize)
+_KERNEL_TYPES = {"BYTES": (TEXT, 4)} | {
+    name: ({"i": SIGNED, "u": UNSIGNED, "f": FLOAT}[dtype.kind], dtype.itemsize)
     for name, dtype in tensors.DTYPES.items()
     if name not in ("BOOL", "FP16")
 }
-_TAKES = {tensors.FLOAT: (NUMBER_CELL, TIME_CELL)} | dict.fromkeys(
-    [tensors.SIGNED, tensors.UNSIGNED], (NUMBER_CELL, TIME_CELL, CATEGORY_CELL)
-)
+_TAKES = {FLOAT: (NUMBER_CELL, TIME_CELL)} | dict.fromkeys([SIGNED, UNSIGNED], (NUMBER_CELL, TIME_CELL, CATEGORY_CELL))
 
 
 class InferRequest(ScoringRequest):
-    __slots__ = ("_binary_reply", "_id", "_json_bytes", "_model_name", "_version_name", "reply_json_bytes")
+    __slots__ = (
+        "_binary_reply",
+        "_described",
+        "_id",
+        "_json_bytes",
+        "_model_name",
+        "_version_name",
+        "reply_json_bytes",
+    )
 
     def __init__(self, body: bytes, json_bytes: int, model_name: str, version_name: str | None = None) -> None:
         """The first `json_bytes` of the body are JSON."""
@@ -74,6 +82,7 @@ class InferRequest(ScoringRequest):
             self.shorten_deadline(parameters.timeout / 1e6)
         name = self._version_name
         self.version = version_for_key(serving, parameters.key) if name is None else named_version(serving, name)
+        self.key, self.sent_id = parameters.key, message.id or None
         self._id, self._binary_reply = message.id, parameters.binary_data_output
         for output in message.outputs or ():
             if output.name != OUTPUT:
@@ -137,22 +146,24 @@ class InferRequest(ScoringRequest):
         for column, tensor, start, stop in inputs:
             kind, size = _KERNEL_TYPES.get(tensor.datatype, (-1, 0))
             field = rules.fields[column]
-            takes_one = kind == tensors.TEXT or (kind >= 0 and field.traits.cell in _TAKES[kind])
-            is_vector = kind == tensors.FLOAT and field.holds_vector
+            takes_one = kind == TEXT or (kind >= 0 and field.traits.cell in _TAKES[kind])
+            is_vector = kind == FLOAT and field.holds_vector
             if start < 0 or not (is_vector or (takes_one and tensor.shape.width == 1)):
                 return None
             described += (column, kind, size, tensor.shape.rows, tensor.shape.width, start, stop)
         if not self.rows:
             return None
         cells = Cells(np.full((self.rows, len(rules.fields)), MISSING), rules.new_heap(len(self.body) // 2))
-        read = tensors.read_tensors(
-            as_bytes(self.body),
-            np.array(described, np.int64).reshape(-1, 7),
-            rules.by_column,
-            rules.missing_words,
-            *cells,
-        )
+        self._described = np.array(described, np.int64).reshape(-1, 7)
+        read = tensors.read_tensors(as_bytes(self.body), self._described, rules.by_column, rules.missing_words, *cells)
         return cells if read else None
+
+    def logged_tensors(self) -> Tensors:
+        return Tensors(self._described.tobytes(), self._json_bytes, memoryview(self.body)[self._json_bytes :])
+
+    @property
+    def names_version(self) -> bool:
+        return self._version_name is not None
 
     def _by_column(self, inputs: Sequence[_Input]) -> dict[int, TensorRows]:
         found = {}
@@ -194,7 +205,7 @@ class InferRequest(ScoringRequest):
     def reply(self, ctr: Array) -> bytes:
         output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP32", "shape": [len(ctr)]}
         output |= {"parameters": {"binary_data_size": 4 * len(ctr)}} if self._binary_reply else {"data": ctr.tolist()}
-        echoed = {} if self._id is None else {"id": self._id}
+        echoed = {} if (own := self.request_id or self._id) is None else {"id": own}
         head = encode_json(
             {"model_name": self._model_name, "model_version": self.version.name, **echoed, "outputs": [output]}
         )

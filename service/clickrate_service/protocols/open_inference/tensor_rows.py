@@ -11,6 +11,7 @@ import numpy as np
 
 from clickrate.errors import InvalidRequestError, MalformedRequestError
 from clickrate.kernels.compiling import Array
+from clickrate.requests.binary_values import binary_values
 from clickrate.requests.reader import fraction_as_text
 from clickrate.values.cells import as_bytes
 from clickrate_service.protocols.open_inference import tensors
@@ -50,7 +51,8 @@ class TensorRows:
             data = data[self.bounds[start] : self.bounds[stop]]
             data = data if self._binary else memoryview(b"".join([b"[", data[1:], b"]"]))
         try:
-            values = tensors.as_values(self._datatype, data, count) if self._binary else _decode_list(data)
+            dtype = tensors.DTYPES.get(self._datatype)
+            values = binary_values(dtype, data, count) if self._binary else _decode_list(data)
         except ValueError:
             raise self._mismatch() from None
         if self._nested:

@@ -1,7 +1,6 @@
 """Binary tensors of the Open Inference Protocol: little-endian, unaligned, and a BYTES element is a uint32 length
 followed by its bytes. Nothing here trusts a length before checking it against the buffer."""
 
-import struct
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy import uint64
 
 from clickrate.field_kinds import LIST_CELL
 from clickrate.kernels.compiling import Array, as_int, inlined, kernel
+from clickrate.requests.binary_values import FLOAT, SIGNED, TEXT
 from clickrate.requests.scan import CLOSE, COMMA, OPEN, QUOTE, closing_quote
 from clickrate.values.cells import UNREADABLE, as_bytes, integer_cell, number_cell, text_cell
 from clickrate.values.lists import add_component, close_list, open_list, text_list_cell
@@ -22,26 +22,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     },
     **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
 }
-TEXT, SIGNED, UNSIGNED, FLOAT = range(4)
-_LENGTH = struct.Struct("<I")
 _LIST_START, _SPACE = b"[ "
-
-
-def as_values(datatype: str, data: memoryview, count: int) -> list[Any]:
-    """As decoding them from JSON would give them. Raises ValueError unless `data` holds exactly `count`."""
-    if datatype != "BYTES":
-        array = np.frombuffer(data, DTYPES[datatype]).reshape(count)
-        if array.dtype.kind == "f":  # as text: a category is named by the float's shortest spelling
-            return [None if text == "nan" else text for text in map(str, array)]
-        return list(array.tolist())
-    values, at = list[str](), 0
-    while len(values) < count and at + _LENGTH.size <= len(data):
-        start = at + _LENGTH.size
-        at = start + _LENGTH.unpack_from(data, at)[0]
-        values.append(str(data[start:at], "utf-8"))
-    if len(values) != count or at != len(data):
-        raise ValueError
-    return values
 
 
 @inlined
@@ -69,7 +50,7 @@ def _vector_cell(data: Array, start: int, size: int, width: int, style: int, hea
 
 @kernel
 def read_tensors(data: Array, tensors: Array, rules: Array, missing_words: Array, words: Array, heap: Array) -> bool:
-    """Fill columns of `words`. False if anything is amiss; `as_values` then finds out what.
+    """Fill columns of `words`. False if anything is amiss; `binary_values` then finds out what.
 
     A row of `tensors` is (column, type, element size, count, width, start, stop), with start and stop inside `data`,
     and a count of len(words) or of 1, which then stands for every row. Only a vector is wider than 1.
