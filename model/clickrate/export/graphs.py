@@ -16,24 +16,6 @@ def choose_layout(schema: Schema, pnn: PNN) -> Layout:
     return Layout(context_slots=schema.context_slots if foldable else 0, pairs=pairs)
 
 
-def ranks_by_ids(schema: Schema, pnn: PNN) -> bool:
-    return bool(schema.tables) and list(pnn.products) == ["inner"] and not pnn.embedding.has_minmax
-
-
-class Tail(nn.Module):
-    """From the first layer's sums on, which scoring/item_network.py makes."""
-
-    def __init__(self, pnn: PNN) -> None:
-        super().__init__()
-        self.pnn = pnn
-
-    def example(self, rows: int) -> tuple[Tensor, ...]:
-        return (torch.zeros(rows, self.pnn.linear.out_features),)
-
-    def forward(self, items: Tensor) -> Tensor:
-        return self.pnn.finish(items)
-
-
 class General(nn.Module):
     """Any rows. `context` has one row for each item row, or one for all."""
 
@@ -112,4 +94,4 @@ class Folded(nn.Module):
         return self.pnn.finish(torch.addmm(bias, items, weight))
 
 
-Served = General | Folded | Tail
+Served = General | Folded

@@ -1,16 +1,14 @@
 """ONNX files."""
 
-import logging
-import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from clickrate.export.graphs import General, Served
+from clickrate.export.templates import exported
 from clickrate.nn.pnn import WholeModel
 from clickrate.version_files import EMBEDDINGS, WHOLE_GRAPH
 
@@ -19,33 +17,10 @@ _EXAMPLE_ROWS = 5  # 0 or 1 would freeze the batch size
 _ANY_LENGTH = {0: torch.export.Dim.DYNAMIC}
 
 
-def _export(module: nn.Module, example: tuple[Tensor, ...], names: list[str], shapes: list[Any]) -> onnx.ModelProto:
-    noisy = logging.getLogger("torch.onnx")
-    level = noisy.level
-    noisy.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                module.eval(),
-                example,
-                input_names=names,
-                output_names=["logit"],
-                dynamic_shapes=tuple(shapes),
-                verbose=False,
-            )
-    finally:
-        noisy.setLevel(level)
-    assert program
-    model: onnx.ModelProto = program.model_proto
-    for node in model.graph.node:  # stack traces, with the trainer's paths
-        del node.metadata_props[:]
-    return model
-
-
 def served_graph(module: Served) -> onnx.ModelProto:
     example = module.example(_EXAMPLE_ROWS)
     shapes = [_ANY_LENGTH if len(each) > 1 else None for each in example]
-    model = _export(module, example, ["items", "context"][: len(example)], shapes)
+    model = exported(module, example, ["items", "context"][: len(example)], shapes)
     if isinstance(module, General) and len(example) == 2:
         # Gemm broadcasts one context row as readily as many, which torch's shape rules cannot say.
         model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "context_rows"
@@ -66,11 +41,9 @@ def write_whole_graph(model: WholeModel, folder: Path) -> None:
     """Its table is the saved one, in place: one copy on disk, and no 2 GiB limit."""
     stand_in = WholeModel(torch.arange(7.0 * model.table.shape[1]).reshape(7, -1), model.pnn)
     has_lists = model.pnn.embedding.has_lists
-    shapes, example = (
-        [_ANY_LENGTH, _ANY_LENGTH, *[_ANY_LENGTH if has_lists else None] * 4, _ANY_LENGTH],
-        whole_example(model),
-    )
-    graph = _export(stand_in, example, WHOLE_INPUTS[: len(example)], shapes[: len(example)])
+    example = whole_example(model)
+    shapes = [_ANY_LENGTH, _ANY_LENGTH, *[_ANY_LENGTH if has_lists else None] * 4, _ANY_LENGTH]
+    graph = exported(stand_in, example, WHOLE_INPUTS[: len(example)], shapes[: len(example)])
     if not has_lists:
         del graph.graph.input[2:6]
     (table,) = (tensor for tensor in graph.graph.initializer if tensor.name == "table")

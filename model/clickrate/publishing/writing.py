@@ -11,7 +11,7 @@ import numpy as np
 from clickrate import metrics
 from clickrate import version_files as files
 from clickrate.encoding.encoder import Encoded
-from clickrate.export.graphs import Folded, General, Served, Tail, choose_layout, ranks_by_ids
+from clickrate.export.graphs import Folded, General, Served, choose_layout
 from clickrate.export.int8 import quantized
 from clickrate.export.parity import check_parity, torch_logits
 from clickrate.export.to_onnx import served_graph, write_whole_graph
@@ -28,7 +28,7 @@ from clickrate.training.trained_model import TrainedModel
 from clickrate.versions.manifest import FileRecord, Int8, Layout, Manifest
 
 log = logging.getLogger(__name__)
-_GRAPH_FILES = {"general": files.GENERAL_GRAPH, "folded": files.FOLDED_GRAPH, "tail": files.TAIL_GRAPH}
+_GRAPH_FILES = {"general": files.GENERAL_GRAPH, "folded": files.FOLDED_GRAPH}
 _CALIBRATION_ROWS = 8192
 _INT8_LIMITS = {"auc_loss": 0.0005, "relative_log_loss": 0.002, "relative_mean_ctr": 0.01}
 
@@ -55,8 +55,6 @@ def write_version(trained: TrainedModel, version: str, folder: Path) -> Manifest
     model, schema, encoder = trained.model(), trained.schema, trained.state.encoder
     layout = choose_layout(schema, model.pnn)
     served = served_modules(model, layout)
-    if ranks_by_ids(schema, model.pnn):
-        served["tail"] = Tail(model.pnn).eval()
     trained.state.save(folder)
     np.save(folder / files.VECTORS, model.pnn.embedding.vectors().numpy())
     graphs = {name: served_graph(module) for name, module in served.items()}

@@ -7,22 +7,24 @@ from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
 from clickrate.metrics import Interval, log_loss_difference
 from clickrate.schema import Schema
+from clickrate.scoring.model import Model
 from clickrate.scoring.scorer import Scorer
 from clickrate.training.calibration import shift_to_mean
 from clickrate.training.data.exposure import Exposure, InSlots
 from clickrate.values.cells import Cells
+from clickrate.versions.manifest import Training
 
 _ROWS_AT_ONCE = 2048
 
 
-def as_logged(version: Scorer, schema: Schema, cells: Cells) -> Array:
+def as_logged(version: Model, record: Training, schema: Schema, cells: Cells) -> Array:
     """Its logits for the slots that the rows were shown in. `schema` has its fields, perhaps in another order."""
     cells = _in_its_order(version, schema, cells)
-    factors = Exposure.of(version.schema, version.manifest.training.position).factors(cells)
+    factors = Exposure.of(version.schema, record.position).factors(cells)
     return logits_times(_network_logits(version, cells), factors)
 
 
-def in_our_slots(live: Scorer, ours: Scorer, schema: Schema, cells: Cells, logged: Array, scored: InSlots) -> InSlots:
+def in_our_slots(live: Scorer, ours: Model, schema: Schema, cells: Cells, logged: Array, scored: InSlots) -> InSlots:
     """The `scored` rows with the live version's opinion of them, and our factors.
 
     `logged` are its logits with its own idea of the slots, from before it learned from a row.
@@ -32,7 +34,7 @@ def in_our_slots(live: Scorer, ours: Scorer, schema: Schema, cells: Cells, logge
     if name in live.schema.names:  # as an ordinary field, a ranking request would send the first slot
         first, column = float(ours.encoder.positions.numbers[0]), live.schema.names.index(name)
         unplaced.words[:, column] = live.read([{name: int(first) if first.is_integer() else first}]).words[0, column]
-    logits = _network_logits(live, unplaced) + logged - as_logged(live, schema, cells)
+    logits = _network_logits(live, unplaced) + logged - as_logged(live, live.manifest.training, schema, cells)
     if live.manifest.training.position is None:  # its level is not that of a first slot
         return _levelled(scored.scored_by(logits))
     theirs = Exposure.of(live.schema, live.manifest.training.position).factors(_in_its_order(live, schema, cells))
@@ -57,10 +59,10 @@ def _levelled(scored: InSlots) -> InSlots:
     return scored.rescaled(1, shift_to_mean(scored.network_logits, scored.exposures, rate))
 
 
-def _network_logits(version: Scorer, cells: Cells) -> Array:
+def _network_logits(version: Model, cells: Cells) -> Array:
     parts = (cells.take(slice(start, start + _ROWS_AT_ONCE)) for start in range(0, len(cells.words), _ROWS_AT_ONCE))
     return np.concatenate([np.empty(0), *(version.network.logits(version.encoder.encode(part)) for part in parts)])
 
 
-def _in_its_order(version: Scorer, schema: Schema, cells: Cells) -> Cells:
+def _in_its_order(version: Model, schema: Schema, cells: Cells) -> Cells:
     return Cells(cells.words.take([schema.names.index(name) for name in version.schema.names], 1), cells.heap)

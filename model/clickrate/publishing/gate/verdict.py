@@ -16,6 +16,7 @@ from clickrate.publishing.gate.clicks import misplaced_clicks, stalled_clicks, u
 from clickrate.publishing.gate.creep import crept_fault, lineage
 from clickrate.publishing.gate.fields import field_faults, new_leaks
 from clickrate.publishing.gate.slots import as_logged, difference_without_position, in_our_slots
+from clickrate.scoring.model import Model
 from clickrate.scoring.scorer import Scorer
 from clickrate.training.calibration import shift_to_mean
 from clickrate.training.data.learned_rows import LearnedRows, contains, row_hashes
@@ -37,7 +38,7 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def judge(trained: TrainedModel, served: Scorer, live_folder: Path | None) -> Verdict:
+def judge(trained: TrainedModel, served: Model, live_folder: Path | None) -> Verdict:
     """`served` has the published weights. Where no version is live, the one being continued vouches for the log."""
     reference_folder = live_folder or trained.parent_folder
     try:
@@ -53,7 +54,11 @@ def judge(trained: TrainedModel, served: Scorer, live_folder: Path | None) -> Ve
         return Verdict(False, f"it cannot be compared with {reference.version}, which reads values by older rules")
     if reference and (changes := trained.schema.changes_from(reference.schema)):
         return Verdict(False, f"the fields changed: {changes}")
-    theirs = as_logged(reference, trained.schema, trained.sample.cells) if reference else np.empty(0)
+    theirs = (
+        as_logged(reference, reference.manifest.training, trained.schema, trained.sample.cells)
+        if reference
+        else np.empty(0)
+    )
     faults = (
         _log_faults(trained, reference, theirs) if reference else filter(None, [stalled_clicks(sample, trained.record)])
     )
@@ -63,7 +68,7 @@ def judge(trained: TrainedModel, served: Scorer, live_folder: Path | None) -> Ve
         return Verdict(False, damage)
     if not (reference and live_folder):
         return Verdict(True, "it is the first")
-    ours = as_logged(served, served.schema, sample.cells)
+    ours = as_logged(served, trained.record, served.schema, sample.cells)
     fits_its_log = log_loss(ours, sample.labels, sample.weights) < log_loss(theirs, sample.labels, sample.weights)
     return _compare(trained, served, reference, own_cells, fits_its_log)
 
@@ -111,7 +116,7 @@ def _refit_damage(evidence: Evidence) -> str | None:
     return None
 
 
-def _compare(trained: TrainedModel, served: Scorer, live: Scorer, own_cells: Cells, fits_its_log: bool) -> Verdict:
+def _compare(trained: TrainedModel, served: Model, live: Scorer, own_cells: Cells, fits_its_log: bool) -> Verdict:
     """`fits_its_log` better than the live version does, as any model that has learned something will.
 
     `own_cells` are those of the evidence as `served` reads them.
@@ -127,7 +132,7 @@ def _compare(trained: TrainedModel, served: Scorer, live: Scorer, own_cells: Cel
     learned_rows, hashes = LearnedRows.load(live.folder), row_hashes(trained.schema, evidence.cells)
     theirs = learned_rows.logits_before_learning(hashes)
     new_to_live = learned_rows.surely_unseen(hashes) & np.isnan(theirs)
-    theirs[new_to_live] = as_logged(live, trained.schema, evidence.cells.take(new_to_live))
+    theirs[new_to_live] = as_logged(live, live.manifest.training, trained.schema, evidence.cells.take(new_to_live))
     fair = evidence.unseen & ~np.isnan(theirs)
     scored, theirs = evidence.scored.take(fair), theirs[fair]
     if not _is_enough(scored):
@@ -149,7 +154,7 @@ def _compare(trained: TrainedModel, served: Scorer, live: Scorer, own_cells: Cel
     if difference.low > 0 and trained.schema.impressions and learned_rows.repetitive and record.refitted:
         # A report's rows come again, and the live version knows them by yesterday's clicks. Let this one know them too.
         known = contains(learned_rows.learned, hashes[fair]) & new_to_live[fair]
-        ours, ranking = np.where(known, as_logged(served, served.schema, own_cells.take(fair)), ours), None
+        ours, ranking = np.where(known, as_logged(served, record, served.schema, own_cells.take(fair)), ours), None
         difference = log_loss_difference(ours, theirs, labels, weights, scored.report_rows)
         which = "that both or neither learned from"
     compared = f"on {scored.rows:,} rows {which}, its log loss less {live.version}'s is {difference}"
