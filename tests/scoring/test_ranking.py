@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from clickrate.requests.python_values import json_body
 from clickrate.scoring.item_store import BLOCK_ROWS, ItemStore
 from clickrate.scoring.ranking import best_first
 from clickrate.tables.table import Table
+from fuzzing import run_with_bounds_checks
 from shop import ADS, Shop, as_rows, by_hand
 from support import agree
 
@@ -185,3 +187,9 @@ def test_the_kernel_multiplies_as_numpy_does(rows, depth, columns):
 
     assert Product(weights)(inputs, starts) == pytest.approx(starts + inputs @ weights, abs=1e-5)
     assert Product(weights, starts[0], 0.0)(inputs) == pytest.approx((starts[0] + inputs @ weights).clip(0), abs=1e-5)
+
+
+def test_fuzzed_requests_cause_no_crash_and_no_read_out_of_bounds(shop):
+    outcomes = run_with_bounds_checks(Path(__file__).with_name("fuzz_ranking.py"), shop.models, "3000")
+
+    assert min(outcomes.values()) > 300

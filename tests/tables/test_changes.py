@@ -19,7 +19,7 @@ from clickrate.tables import table as table_module
 from clickrate.tables.folder import TableFolder
 from clickrate.tables.table import Table
 from clickrate.versions.store import Store
-from support import agree, clone_version, listing, write
+from support import ROOT, agree, clone_version, listing, write
 
 
 def applied(table, columns, time=None, delete=False):
@@ -212,3 +212,22 @@ def test_a_version_does_not_open_without_whole_tables(own_shop, damage):
         VersionError, match={"no folder": "copy that folder", "later format": "upgrade"}.get(damage, "damaged")
     ):
         Scorer(own_shop.models)
+
+
+def test_tables_of_format_1_give_their_scores_and_take_changes(cli, tmp_path):
+    fixture = ROOT / "tests/fixtures/tables-1"
+    models, (request, reply) = (
+        shutil.copytree(fixture / "models", tmp_path / "models"),
+        json.loads((fixture / "expected.json").read_text()).values(),
+    )
+    scorer = Scorer(models)
+    earlier = scorer.filler.tables["maker"].rows_of(
+        keys_of("id", pa.table({"id": [100]})), times=np.array([1_772_409_600.0])
+    )
+    ranked = scorer.rank(**request)
+    cli("table", models, write(tmp_path / "back.csv", pa.table({"ad_id": ["a2"], "price": [1]})), "--key", "ad_id")
+
+    assert (ranked.index.tolist(), ranked.unknown.tolist()) == (reply["index"], [2, 7])
+    assert agree(ranked.ctr, reply["ctr"])
+    assert earlier.row(0) == b"100\xffl0"
+    assert Scorer(models).rank(**request).unknown.tolist() == [7]

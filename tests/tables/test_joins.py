@@ -175,3 +175,15 @@ def test_continuing_into_another_folder_takes_the_tables_along(shop, tmp_path):
     train(tmp_path / "other", write(tmp_path / "next.csv", impressions(1000, seed=2)), continue_from=shop.models)
 
     assert Scorer(tmp_path / "other").rank({"ad_id": ["a1", "other"]}).unknown.tolist() == [1]
+
+
+def test_evaluate_also_measures_without_position(shop, cli, tmp_path):
+    log = impressions(2000, seed=4)
+    placed, unplaced = (
+        json.loads(cli("evaluate", shop.models, write(tmp_path / "log.csv", each), "--json").out)
+        for each in (log, log.drop_columns("position"))
+    )
+
+    assert placed["without_position"]["auc"] == pytest.approx(unplaced["auc"], abs=1e-3)
+    assert placed["auc"] > unplaced["auc"] + 0.02
+    assert placed["without_position"]["mean_ctr"] == pytest.approx(placed["mean_ctr"], rel=0.03)

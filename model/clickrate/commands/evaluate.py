@@ -15,6 +15,7 @@ from clickrate.commands.unfamiliar_values import UnfamiliarValues
 from clickrate.errors import DataError
 from clickrate.join_options import NO_JOINS, Joins
 from clickrate.kernels.compiling import Array
+from clickrate.kernels.sigmoid import sigmoid
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Log, as_written, find_column, wanted_fields
 from clickrate.metrics import Figures
@@ -41,6 +42,7 @@ class _Columns:
     groups: Array | None
     segments: Array | None
     report_rows: Array | None
+    factors: Array | None  # of the rows' positions
     segment_names: dict[int, str]
 
     def figures(self, rows: Array | slice, baseline: Array | None) -> dict[str, Any]:
@@ -50,6 +52,10 @@ class _Columns:
         if weights is not None and not weights.any():
             raise DataError("every row of the log, or of a segment, has weight 0 or no impressions")
         result = metrics.measure(logits, labels, weights, groups, report_rows).model_dump()
+        if self.factors is not None:  # as ranking sees the rows: all in one slot, the average one
+            ctr = sigmoid(logits) / self.factors[rows] * np.average(self.factors[rows], weights=weights)
+            unplaced = np.log(ctr) - np.log1p(-ctr.clip(max=1 - 1e-15))
+            result["without_position"] = metrics.measure(unplaced, labels, weights, groups, report_rows).model_dump()
         if baseline is not None:
             auc = metrics.auc_difference(logits, baseline[rows], labels, weights, report_rows)
             loss = metrics.log_loss_difference(logits, baseline[rows], labels, weights, report_rows)
@@ -110,10 +116,13 @@ def _read(
     if impressions:
         wanted[impressions] = wanted[label] = "numeric"
     read_labels, names = LabelReader(label), {int(MISSING): ""}
-    parts: list[list[Array]] = [[], [], [], [], []]
-    logits, labels, weights, groups, segments = parts
+    parts: list[list[Array]] = [[], [], [], [], [], []]
+    logits, labels, weights, groups, segments, factors = parts
+    position = scorer.schema.position_column
     for batch in log.batches_for(scorer.schema, wanted | wanted_fields(scorer.schema), [label, weight, impressions]):
         logits.append(scorer.logits(cells := batch_cells(scorer.reader, batch)))
+        if position is not None and log.has(scorer.schema.names[position]):
+            factors.append(scorer.encoder.positions.factors_of(cells.words[:, position]))
         if unfamiliar:
             unfamiliar.add(batch, cells)
         with batch.located():
@@ -140,12 +149,12 @@ def _read(
     if not logits:
         raise DataError(f"{log.name} has no rows")
     all_logits, all_labels = np.concatenate(logits), np.concatenate(labels)
-    all_weights, *keys_of_rows = (np.concatenate(part) if part else None for part in parts[2:])
+    all_weights, *by_row = (np.concatenate(part) if part else None for part in parts[2:])
     rows: Array | None = None
     if impressions and all_weights is not None:
         rows, all_labels, all_weights = Outcomes.of(all_labels, all_weights)
-        all_logits, keys_of_rows = all_logits[rows], [None if each is None else each[rows] for each in keys_of_rows]
-    return _Columns(all_logits, all_labels, all_weights, keys_of_rows[0], keys_of_rows[1], rows, names)
+        all_logits, by_row = all_logits[rows], [None if each is None else each[rows] for each in by_row]
+    return _Columns(all_logits, all_labels, all_weights, by_row[0], by_row[1], rows, by_row[2], names)
 
 
 def _identities(name: str, table: pa.Table) -> Array:
@@ -165,6 +174,8 @@ def as_text_table(result: dict[str, Any]) -> str:
         *((f"  {name or '(missing)'}", each) for name, each in result.get("segments", {}).items()),
     ]:
         rows.append([name, *(cell(figures[key]) for key in keys)])
+        if "without_position" in figures:
+            rows.append(["    without position", *(cell(figures["without_position"][key]) for key in keys)])
         if "against" in figures:
             rows.append(
                 [figures["against"].get("version", "    against"), *(cell(figures["against"][key]) for key in keys)]

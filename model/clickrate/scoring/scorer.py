@@ -25,7 +25,6 @@ from clickrate.version_files import EMBEDDINGS, VECTORS, VOCABULARY, map_array
 from clickrate.versions.manifest import AGREEMENT, read_manifest
 from clickrate.versions.store import Store
 
-__all__ = ["Model", "Scorer"]
 _INT8_ERROR = 1.0  # ranking by ids stays in fp32, and publishing holds int8 far closer to that on real rows
 _INT8_AGREEMENT = 0.02  # another CPU may round an activation to the next of its 256 levels
 
