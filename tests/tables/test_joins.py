@@ -84,6 +84,17 @@ def test_each_impression_gets_the_row_of_its_own_time(tmp_path):
     assert "since" not in found.columns
 
 
+def test_a_column_without_a_name_is_no_part_of_a_table(tmp_path):
+    files = {"ads": ",ad,topic\n0,a,x\n", "users": ",user,age,\n0,u,3,\n"}
+
+    assert joined(tmp_path, "ad,user\na,u\n", "ads.csv:ad", "users.csv:user", **files).columns == [
+        "ad",
+        "user",
+        "topic",
+        "age",
+    ]
+
+
 def test_the_logs_own_value_counts_first_and_each_file_has_its_own_spelling(tmp_path):
     found = joined(
         tmp_path, "Ad:token,price\na,5\na,\nb, \nc,\n", "ads.csv:ad:token", ads="ad:token;Price\na;1,25\nb;2,5\n"

@@ -1,5 +1,6 @@
 """A file of rows, applied to a side table."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ from clickrate.tables.table import Table
 from clickrate.values.arrow import plain, read_table
 from clickrate.values.cells import Rules
 
+_NAMELESS = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # pandas' index, or what a trailing separator makes
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -105,7 +107,11 @@ def changed(
     """A column that the file lacks keeps its values. `kinds` say which columns hold numbers or dates, where known."""
     log = file.log
     time_name = file.time or (table.time and find_column(table.time, log.columns))
-    given = [] if delete else [name for name in log.columns if name not in (file.key, time_name)]
+    given = (
+        []
+        if delete
+        else [name for name in log.columns if name not in (file.key, time_name) and not _NAMELESS.fullmatch(name)]
+    )
     if not (given or delete):
         raise DataError(f"{log.name} has no column besides its key {file.key}")
     new_columns = [name for name in given if not find_column(name, table.columns)]
