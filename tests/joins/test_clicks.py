@@ -97,6 +97,27 @@ def test_of_several_times_those_of_the_impression_and_the_click_are_used():
     assert '"click_time" is within 10m of the impression\'s "shown_at"' in said
 
 
+def test_an_ignored_time_still_bounds_the_window_unless_it_is_of_something_else():
+    clicks = {"id": [1, 2, 3], "time": at(5, 9, 900)}
+    signed_up = {"id": [1, 2, 3, 4], "signup_time": at(-9e5, -8e5, -7e5, -6e5)}
+
+    assert column(join({"id": [1, 2, 3, 4], "time": at(0, 1, 2, 3000)}, clicks, ignore=("time",))[0]) == [1, 1, 0]
+    assert column(join(signed_up, clicks, ignore=("signup_time",))[0]) == [1, 1, 1, 0]
+    with pytest.raises(DataError, match="--ignore a column that is not the time"):
+        join(signed_up, clicks)
+
+
+def test_only_the_columns_that_the_join_goes_by_must_be_readable(tmp_path):
+    impressions, good = {"id": [1, 2, 3, 4], "time": at(0, 1, 2, 3000)}, "2026-03-02T00:00:1"
+    lines = [f'{n},{good}{n},"1,23{n}",{good if n < 3 else "0"}1' for n in (1, 2, 3)]
+    (path := tmp_path / "clicks.csv").write_text("\n".join(["id,click_time,cost,loaded_time", *lines]))
+
+    assert column(join(impressions, path)[0]) == [1, 1, 1]
+    path.write_text(path.read_text().replace(f"2,{good}2", "2,2026-13-45"))
+    with pytest.raises(DataError, match=r'clicks.csv line 3: click_time: expected a timestamp.*"2026-13-45"'):
+        join(impressions, path)
+
+
 def test_a_row_without_a_time_fits_any_window():
     impressions = {"id": [1, 2, 3, 4], "time": at(None, 1, 2, 3000)}
 

@@ -10,7 +10,7 @@ from clickrate.options import SchemaOptions
 from clickrate.schema import Field, Schema
 from clickrate.served.appender import Appender, Entry
 from clickrate.served.as_log import ServedLog
-from clickrate.served.files import served_files
+from clickrate.served.files import is_served_log, served_files
 from clickrate.served.reader import first_time, join_served
 from clickrate.served.writer import ServedWriter
 
@@ -46,6 +46,14 @@ def test_only_what_was_shown_or_clicked_in_time_becomes_a_row(tmp_path):
         "requests": 4, "scored_rows": 12, "shown_requests": 2, "shown": 3, "clicks": 2, "clicks_not_shown": 1,
         "late_clicks": 1, "unknown_request_events": 1, "unknown_indices": 1,
     }  # fmt: skip
+
+
+def test_replicas_may_each_have_a_folder(tmp_path):
+    with ServedWriter(tmp_path / "a") as one, ServedWriter(tmp_path / "b") as other:
+        serve(one, 0, "r")
+        other.feedback(T + 1, "r", [0], [0])
+
+    assert is_served_log(tmp_path) and table(join_served(tmp_path, 60)) == [("r", "a", 1)]
 
 
 def test_the_window_closes_by_the_clock(tmp_path):

@@ -8,6 +8,7 @@ from clickrate.errors import DataError, quoted
 from clickrate.joins.database import Database, one_row
 from clickrate.logs.log import Log, as_written, find_column
 
+_DAY_SECONDS = 86_400
 _ZONE_SECONDS = 1500  # a usual delay past this may be a difference of time zones
 
 
@@ -63,6 +64,8 @@ class ClickCounts:
             delay = self.usual_missed_delay or 0
             cure = "lengthen --window" if delay > 0 else "check the clocks"
             zones = ", or write both logs' times with their time zones" if abs(delay) > _ZONE_SECONDS else ""
+            if abs(delay) > 2 * _DAY_SECONDS:
+                zones = ", or --ignore a column that is not the time of the impression or the click"
             raise DataError(
                 f"{self.late:,} {of_all} were late, {self.early:,} came before their impression, and {self.unknown:,} "
                 f"found no impression; {timing}. Those that missed came about {in_words(abs(delay))} "

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from clickrate.durations import in_words
-from clickrate.errors import quoted
+from clickrate.errors import DataError, quoted
 from clickrate.joins.database import Database, one_row
 from clickrate.joins.keys import Keys
 from clickrate.joins.matching import Window
 
 _CLICK_TIME_NAMES = (re.compile(r"(?i)click|clk"), re.compile(r"(?i)^(event[\W_]?)?(time|timestamp|datetime|ts)$"))
+_LARGEST_ZONE_GAP = 86_400
 _TELLING_CLICKS = 50  # a stretch that should hold this many, and holds none, is not in the click log
 
 
@@ -30,27 +31,31 @@ def chosen_times(db: Database, shown: Keys, clicked: Keys, id_column: str, secon
         return Timing(Window(seconds), f"{lacking} no column of times, so no --window applies")
 
     def likeness(index: int) -> tuple[object, ...]:
-        named = [bool(pattern.search(clicked.times[index])) for pattern in _CLICK_TIME_NAMES]
-        return -clicked.steps[index], named, one_row(db, f"select coalesce(avg(time{index}), 0) from click_keys")
+        named = [bool(pattern.search(clicked.times[index].name)) for pattern in _CLICK_TIME_NAMES]
+        return -clicked.times[index].step, named, one_row(db, f"select coalesce(avg(time{index}), 0) from click_keys")
 
     click = max(range(len(clicked.times)), key=likeness)
-    impression = 0
-    if len(shown.times) > 1:
-        gaps = [f"min(abs(click.time{click} - shown.time{index})) as gap{index}" for index in range(len(shown.times))]
-        medians = one_row(
-            db,
-            f"""select coalesce(median(columns('gap')), 1e18) from (
-                select {", ".join(gaps)} from (from click_keys order by {id_column}, row limit 10000) as click
-                join impression_keys as shown using ({id_column}) group by click.row
-            )""",
-        )
-        impression = int(np.argmin(medians))
-    window = Window(seconds, shown.steps[impression] - 1, clicked.steps[click] - 1)
-    words = (
-        f"a click counts if its {quoted(clicked.times[click])} is within {in_words(seconds)} of the impression's "
-        f"{quoted(shown.times[impression])}"
+    gaps = [f"min(abs(click.time{click} - shown.time{index})) as gap{index}" for index in range(len(shown.times))]
+    usual_gaps = one_row(
+        db,
+        f"""select coalesce(median(columns('gap')), 1e18) from (
+            select {", ".join(gaps)} from (from click_keys order by {id_column}, row limit 10000) as click
+            join impression_keys as shown using ({id_column}) group by click.row
+        )""",
     )
-    if (step := max(shown.steps[impression], clicked.steps[click])) > 1:
+    impression = int(np.argmin(usual_gaps))
+    first, second = shown.times[impression], clicked.times[click]
+    window = Window(seconds, first.step - 1, second.step - 1)
+    # --ignore may mean only that a time is no field. It rules out one that is nowhere near the other log's.
+    if (first.ignored or second.ignored) and usual_gaps[impression] > window.latest + _LARGEST_ZONE_GAP:
+        return Timing(Window(seconds), "their times are far apart and ignored, so no --window applies")
+    for problem in filter(None, [first.problem, second.problem]):
+        raise DataError(problem)
+    words = (
+        f"a click counts if its {quoted(second.name)} is within {in_words(seconds)} of the impression's "
+        f"{quoted(first.name)}"
+    )
+    if (step := max(first.step, second.step)) > 1:
         words += f", and {in_words(step)} more, as the times are that coarse"
     return Timing(window, words, f"time{impression}", f"time{click}")
 

@@ -1,6 +1,8 @@
 """Which columns of a log hold times, and how coarse they are."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -21,18 +23,39 @@ _ZONE_STEP = 900  # every time zone is a whole number of these from UTC
 
 
 def time_fields(log: Log) -> list[Field]:
-    """Those that hold a time in most rows. --timestamp declares one, and --ignore rules one out."""
-    options = log.dialect if isinstance(log.dialect, SchemaOptions) else SchemaOptions()
-    declared = [found for name in options.columns_of_kind("timestamp") if (found := find_column(name, log.columns))]
-    names = declared + [name for name in log.columns if name not in declared and not find_column(name, options.ignore)]
+    """Those that --ignore leaves, if it leaves any: a column that is no field may still say when a row happened."""
+    fields = all_time_fields(log)
+    return [field for field in fields if not is_ignored(log, field.name)] or fields
+
+
+def all_time_fields(log: Log) -> list[Field]:
+    """The columns that hold a time in most rows, or that --timestamp names."""
+    named = log.dialect.columns_of_kind("timestamp") if isinstance(log.dialect, SchemaOptions) else ()
     fields = []
-    for batch in log.batches(dict.fromkeys(names)):
-        for name in names:
-            values = batch.table[name][:_SAMPLE_ROWS]
-            with suppress(DataError):  # whoever reads the column as a field says what is wrong with it
-                fields += _as_time(name, values, name in declared)
-        break
+    for name, values in _first_values(log, log.columns):
+        with suppress(DataError):  # whoever reads the column as a field says what is wrong with it
+            fields += _as_time(name, values, bool(find_column(name, named)))
     return fields
+
+
+def is_ignored(log: Log, name: str) -> bool:
+    return isinstance(log.dialect, SchemaOptions) and bool(find_column(name, log.dialect.ignore))
+
+
+def _first_values(log: Log, names: Sequence[str]) -> list[tuple[str, pa.ChunkedArray]]:
+    """Of the columns that can be read without knowing their kind. One that holds unclear dates must be settled."""
+    try:
+        return [
+            (name, batch.table[name][:_SAMPLE_ROWS])
+            for batch in islice(log.batches(dict.fromkeys(names)), 1)
+            for name in names
+        ]
+    except DataError as error:
+        if len(names) > 1:
+            return [*_first_values(log, names[: len(names) // 2]), *_first_values(log, names[len(names) // 2 :])]
+        if "--date-order" in str(error) and not is_ignored(log, names[0]):
+            raise
+        return []
 
 
 def _as_time(name: str, values: pa.ChunkedArray, declared: bool) -> list[Field]:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from clickrate.durations import in_words
 from clickrate.errors import DataError
 from clickrate.joins.matching import window_seconds
@@ -36,6 +38,9 @@ def open_data(
         if not len(joined.rows):
             raise DataError(f"{folder} has no rows yet. {joined.counts.in_words(seconds)}")
         say(f"Joined {folder} with a window of {in_words(seconds)}. {joined.counts.in_words(seconds)}")
+        if (share := getattr(dialect, "logged_negatives", 1)) < 1:  # the scores will be corrected for that
+            say(f"Keeping {share:.3g} of its unclicked rows, as --logged-negatives says the log does.")
+            joined = joined.only(joined.rows["clicked"] | (np.random.default_rng(0).random(len(joined.rows)) < share))
         logs.append(ServedLog(joined, dialect, schema, label))
     if len(logs) == 1:
         return logs[0]

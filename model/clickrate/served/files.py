@@ -35,8 +35,16 @@ def served_files(folder: Path, start: float = -math.inf, stop: float = math.inf)
     return sorted(found)
 
 
+def files_of_log(folder: Path, start: float = -math.inf, stop: float = math.inf) -> list[ServedFile]:
+    """With those of the folders directly inside it, as each replica may have its own."""
+    with os.scandir(folder) as entries:
+        inner = [folder / entry.name for entry in entries if entry.is_dir() and os.access(entry, os.R_OK)]
+    return sorted(file for each in (folder, *inner) for file in served_files(each, start, stop))
+
+
 def is_served_log(path: Path) -> bool:
-    return path.is_dir() and any(_NAME.fullmatch(each.name) for each in path.iterdir())
+    """A folder that holds other files, and a served log further down, is not one."""
+    return path.is_dir() and bool(served_files(path) or (all(map(Path.is_dir, path.iterdir())) and files_of_log(path)))
 
 
 def delete_oldest(folder: Path, before: float, max_bytes: float) -> None:

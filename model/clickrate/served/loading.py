@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickrate.joins.database import Database, append
-from clickrate.served.files import served_files
+from clickrate.served.files import files_of_log
 from clickrate.served.records import FEEDBACK, LAYOUT, SCORED, Feedback, Frame, Layout, ScoredIds, frames, layout_number
 
 _CHUNK = 2**16
@@ -26,7 +26,7 @@ class Loader:
     damaged: int = 0  # records
 
     def _frames(self, stream: str, start: float, stop: float) -> Iterator[Frame]:
-        for file in served_files(self.folder, start, stop):
+        for file in files_of_log(self.folder, start, stop):
             try:
                 content = file.path.read_bytes() if file.stream == stream else b""
             except FileNotFoundError:  # it has just been deleted for its age

@@ -16,7 +16,7 @@ from clickrate.errors import DataError
 from clickrate.joins.database import Database, database, one_row, record_batches
 from clickrate.joins.matching import SKEW_SECONDS, Window, match
 from clickrate.kernels.compiling import Array
-from clickrate.served.files import served_files
+from clickrate.served.files import files_of_log
 from clickrate.served.joined import ROW, Counts, Joined
 from clickrate.served.loading import Loader
 from clickrate.served.records import Layout
@@ -33,7 +33,7 @@ def closed_until(window_seconds: float, now: float | None = None) -> float:
 
 def first_time(folder: Path) -> float | None:
     """No request that the log still holds was served before this."""
-    return next((file.start for file in served_files(folder) if file.stream == "requests"), None)
+    return next((file.start for file in files_of_log(folder) if file.stream == "requests"), None)
 
 
 def join_served(
