@@ -6,6 +6,7 @@ import os
 import resource
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 _CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
@@ -47,3 +48,13 @@ def count_gpus() -> int:
     except OSError:
         return 0
     return count.value if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
+
+
+def why_torch_has_no_gpu(torch: Any, index: int) -> str | None:
+    if not torch.cuda.is_available():
+        return f"torch {torch.__version__} finds no GPU that it can use"
+    try:  # a card that is too old for this build is available all the same
+        torch.ones(1, device=f"cuda:{index}").add(1).item()
+    except RuntimeError as error:
+        return f"torch {torch.__version__} cannot use GPU {index}: {str(error).splitlines()[0]}"
+    return None

@@ -1,19 +1,22 @@
 """Open a version's graphs in ONNX Runtime or TorchScript, on the device that was asked for and no other."""
 
 import json
+import sys
 import warnings
-from dataclasses import dataclass
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
+from onnxruntime.datasets import get_example
 
 from clickrate import version_files as files
 from clickrate.errors import OptionError, VersionError, needs_train_extra
 from clickrate.first_layer.forward import FLOATS, Embedder, Form
 from clickrate.footprint import rows_at_once
-from clickrate.hardware import count_gpus
+from clickrate.hardware import count_gpus, why_torch_has_no_gpu
 from clickrate.kernels.compiling import Array
 from clickrate.options import Backend, Device, Precision
 from clickrate.scoring.network import Graph, Network
@@ -45,10 +48,17 @@ class Runtime:
 
     def _why_no_gpu(self) -> str | None:
         if self.backend == "torchscript":
-            return None if _torch().cuda.is_available() else f"torch {_torch().__version__} finds no GPU"
+            return why_torch_has_no_gpu(_torch(), self.gpu)
         if _CUDA not in ort.get_available_providers():
             return "this ONNX Runtime has no CUDA provider; install onnxruntime-gpu in place of onnxruntime"
-        return None if count_gpus() else "the NVIDIA driver finds no GPU"
+        if not count_gpus():
+            return "the NVIDIA driver finds no GPU"
+        try:  # the provider is listed even where its libraries are absent, or the card is too old for them
+            session = onnx_session(Path(get_example("sigmoid.onnx")), replace(self, device="cuda"))
+            session.run(None, {each.name: np.zeros(each.shape, np.float32) for each in session.get_inputs()})
+        except Exception:  # ONNX Runtime's classes share no base, and it has logged the cause
+            return "it needs onnxruntime-gpu[cuda,cudnn], driver 580 or later, and a Turing card or a newer one"
+        return None
 
 
 def open_network(
@@ -81,7 +91,8 @@ def onnx_session(path: Path, runtime: Runtime) -> Any:
     options.log_severity_level = 3
     if runtime.device != "cuda":
         return ort.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=0)
-    ort.preload_dlls()  # CUDA and cuDNN, where pip installed them
+    with redirect_stdout(sys.stderr):  # it prints what it cannot find
+        ort.preload_dlls()  # CUDA and cuDNN, where pip installed them
     provider = (_CUDA, {"device_id": runtime.gpu, "use_tf32": 0})  # TF32 moves scores by about 1e-3
     session = ort.InferenceSession(path, options, [provider], enable_fallback=0)
     if session.get_providers()[0] != _CUDA:

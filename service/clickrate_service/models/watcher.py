@@ -129,7 +129,9 @@ class ModelWatcher:
         folder = self._store.path / name
         if not Store(folder).is_one_version:
             raise VersionError(f"{folder} is absent, or is not a version")
-        scorer = Scorer(folder, **asdict(self.runtime), load_array=self._load_array)
+        scorer = Scorer(
+            folder, **asdict(self.runtime), item_cache_mib=self._settings.item_cache_mib, load_array=self._load_array
+        )
         self._give_reader(scorer)
         slots = len(scorer.new_tally())
         group = hashlib.sha256(f"{name}:{slots}".encode()).hexdigest()[:16]
