@@ -15,6 +15,7 @@ from clickrate.logs.header import Expected
 from clickrate.options import training_options
 from clickrate.publishing.publish import Published, publish
 from clickrate.schema import Schema
+from clickrate.served.cursor import cursor_after
 from clickrate.training.console import Console
 from clickrate.training.machine import training_machine
 from clickrate.training.run import Run
@@ -67,6 +68,7 @@ def train_into(
             raise
         if machine.rank:
             return None
+        trained.record.cursor = cursor_after(log) or trained.record.cursor
         tables.add_what_no_version_reads()
         published = publish(trained, models, share)
         if published.role == "withheld":

@@ -1,6 +1,6 @@
 """How often each value was shown and clicked, by fifth. Memory follows the vocabulary, not the rows."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -39,6 +39,11 @@ class ValueCounts:
         return ValueCounts(
             self.keys[values], self.tables[values], self.counts.take(values, 0), self.borrowed[values], self.totals
         )
+
+    def joined(self, others: "ValueCounts") -> "ValueCounts":
+        """With other values, and with its own totals."""
+        arrays = ("keys", "tables", "counts", "borrowed")
+        return replace(self, **{name: np.concatenate([getattr(self, name), getattr(others, name)]) for name in arrays})
 
     def decayed(self, factor: float, expire_below: float) -> "ValueCounts":
         scale = np.float32(factor)

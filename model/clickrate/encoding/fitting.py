@@ -47,7 +47,9 @@ class FittedVocabulary:
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
-def fit_vocabulary(previous: Encoder, counter: Counter, schema: Schema, options: Options) -> FittedVocabulary:
+def fit_vocabulary(
+    previous: Encoder, counter: Counter, schema: Schema, options: Options, for_training: bool = True
+) -> FittedVocabulary:
     """`previous` with the counted values for its vocabulary. A value keeps its row for as long as it is remembered."""
     owners = [schema.fields[column] for column in previous.slots[:, COLUMN]]
     seen = counter.value_counts()
@@ -66,13 +68,15 @@ def fit_vocabulary(previous: Encoder, counter: Counter, schema: Schema, options:
     rows[rows <= 0] = -1
 
     base_rate = float((seen.totals[1] + 0.5) / (seen.totals[0] + 1))
-    whole, by_fifth = empty_vocabulary(2 * len(keys) + 1), empty_vocabulary(2 * len(keys) + 1, (3 + FIFTHS) // 2)
+    whole = empty_vocabulary(2 * len(keys) + 1)
+    by_fifth = empty_vocabulary(len(whole), (3 + FIFTHS) // 2) if for_training else whole
     for start in range(0, len(keys), _VALUES_AT_ONCE):  # frequent values go first, and are found at the first probe
         part = slice(start, start + _VALUES_AT_ONCE)
         counts = kept.counts[part, None]
-        without_fifths = counts - counter.counts.take(order[part], 0).astype(np.float32)
         fill(whole, keys[part], rows[part], _statistics(counts, base_rate, 1.0))
-        fill(by_fifth, keys[part], rows[part], _statistics(without_fifths, base_rate, FIFTHS / (FIFTHS - 1)))
+        if for_training:
+            without_fifths = counts - counter.counts.take(order[part], 0).astype(np.float32)
+            fill(by_fifth, keys[part], rows[part], _statistics(without_fifths, base_rate, FIFTHS / (FIFTHS - 1)))
     slots = _with_leniency(previous.slots, kept)
     encoder, training_encoder = (
         replace(previous, slots=slots, vocabulary=read_only(table)) for table in (whole, by_fifth)

@@ -7,14 +7,20 @@ import onnx
 import torch
 from torch import Tensor
 
-from clickrate.export.graphs import General, Served
+from clickrate.export.graphs import Folded, General, Served
 from clickrate.export.templates import exported
 from clickrate.nn.pnn import WholeModel
 from clickrate.version_files import EMBEDDINGS, WHOLE_GRAPH
+from clickrate.versions.manifest import Layout
 
 WHOLE_INPUTS = ["ids", "values", "bags", "members", "weights", "owners", "combined"]
 _EXAMPLE_ROWS = 5  # 0 or 1 would freeze the batch size
 _ANY_LENGTH = {0: torch.export.Dim.DYNAMIC}
+
+
+def served_modules(model: WholeModel, layout: Layout) -> dict[str, Served]:
+    general = General(model.pnn, layout).eval()
+    return {"general": general, "folded": Folded(general).eval()} if layout.context_slots else {"general": general}
 
 
 def served_graph(module: Served) -> onnx.ModelProto:
@@ -37,8 +43,8 @@ def whole_example(model: WholeModel) -> tuple[Tensor, ...]:
     return ids, torch.zeros(_EXAMPLE_ROWS, 2, slots), bags, members, torch.zeros(3), members.clone(), *combined
 
 
-def write_whole_graph(model: WholeModel, folder: Path) -> None:
-    """Its table is the saved one, in place: one copy on disk, and no 2 GiB limit."""
+def whole_graph(model: WholeModel) -> onnx.ModelProto:
+    """With a few rows standing in for its table."""
     stand_in = WholeModel(torch.arange(7.0 * model.table.shape[1]).reshape(7, -1), model.pnn)
     has_lists = model.pnn.embedding.has_lists
     example = whole_example(model)
@@ -46,6 +52,12 @@ def write_whole_graph(model: WholeModel, folder: Path) -> None:
     graph = exported(stand_in, example, WHOLE_INPUTS[: len(example)], shapes[: len(example)])
     if not has_lists:
         del graph.graph.input[2:6]
+    return graph
+
+
+def write_whole_graph(model: WholeModel, folder: Path) -> None:
+    """Its table is the saved one, in place: one copy on disk, and no 2 GiB limit."""
+    graph = whole_graph(model)
     (table,) = (tensor for tensor in graph.graph.initializer if tensor.name == "table")
     saved = np.load(folder / EMBEDDINGS, mmap_mode="r")
     table.ClearField("raw_data")

@@ -11,31 +11,25 @@ import numpy as np
 from clickrate import metrics
 from clickrate import version_files as files
 from clickrate.encoding.encoder import Encoded
-from clickrate.export.graphs import Folded, General, Served, choose_layout
+from clickrate.export.graphs import choose_layout
 from clickrate.export.int8 import quantized
 from clickrate.export.parity import check_parity, torch_logits
-from clickrate.export.to_onnx import served_graph, write_whole_graph
+from clickrate.export.to_onnx import served_graph, served_modules, write_whole_graph
 from clickrate.export.to_torchscript import write_torchscript
 from clickrate.first_layer.forward import Embedder
 from clickrate.footprint import rows_at_once
-from clickrate.nn.pnn import WholeModel
 from clickrate.options import SPELLING
 from clickrate.publishing.report import write_report
 from clickrate.scoring.model import Model
 from clickrate.scoring.network import Network
 from clickrate.scoring.runtimes import CPU_ROWS, Runtime, open_network, torch_graph
 from clickrate.training.trained_model import TrainedModel
-from clickrate.versions.manifest import FileRecord, Int8, Layout, Manifest
+from clickrate.versions.manifest import FileRecord, Int8, Manifest
 
 log = logging.getLogger(__name__)
 _GRAPH_FILES = {"general": files.GENERAL_GRAPH, "folded": files.FOLDED_GRAPH}
 _CALIBRATION_ROWS = 8192
 _INT8_LIMITS = {"auc_loss": 0.0005, "relative_log_loss": 0.002, "relative_mean_ctr": 0.01}
-
-
-def served_modules(model: WholeModel, layout: Layout) -> dict[str, Served]:
-    general = General(model.pnn, layout).eval()
-    return {"general": general, "folded": Folded(general).eval()} if layout.context_slots else {"general": general}
 
 
 def in_memory(trained: TrainedModel) -> Model:

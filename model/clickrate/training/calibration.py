@@ -11,9 +11,15 @@ _SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.2
 _NEWTON_STEPS = 12
 
 
-def calibration_of(training: InSlots, validation: InSlots, base_logit: float, max_drift: float) -> tuple[float, float]:
+def calibration_of(
+    training: InSlots, validation: InSlots, base_logit: float, max_drift: float, continued: bool = False
+) -> tuple[float, float]:
     """(slope, shift). Averaged weights miss the training rows' click rate by a few percent, so that is mended first."""
     level = shift_to_mean(training.network_logits, training.exposures, sigmoid(np.array([base_logit])).item())
+    if continued:  # its level rests on earlier rows too, so a few new ones move it only as far as they are sure
+        clicks = training.weights * training.labels
+        squares = clicks @ training.weights if training.report_rows is None else clicks.sum()
+        level *= max(0.0, 1 - squares / max((level * clicks.sum()) ** 2, 1e-12))
     logits, labels, weights = validation.network_logits + level, validation.labels, validation.weights
     slope, shift = calibrate(logits, labels, weights, max_drift, validation.report_rows, validation.factors)
     return slope, shift + slope * level

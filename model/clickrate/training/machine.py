@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from clickrate.errors import OptionError
-from clickrate.hardware import allowed_cpus
+from clickrate.hardware import allowed_cpus, why_torch_has_no_gpu
 from clickrate.options import Options
 from clickrate.training.memory import naming_lack_of_memory
 
@@ -68,19 +68,26 @@ def torch_threads(count: int | None) -> Iterator[None]:
 @contextmanager
 def training_machine(options: Options) -> Iterator[Machine]:
     """Puts back what it changes in torch: PNNClassifier runs inside other people's programs."""
-    if options.device == "cuda" and not torch.cuda.is_available():
-        raise OptionError(f"--device cuda: torch {torch.__version__} finds no GPU that it can use")
-    on_gpu = options.device != "cpu" and torch.cuda.is_available()
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_gpu else torch.device("cpu")
+    own, local = int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    gpus = torch.cuda.device_count() if options.device != "cpu" else 0
+    lack = "the CPU was asked for" if options.device == "cpu" else why_torch_has_no_gpu(torch, own % max(gpus, 1))
+    if options.device == "cuda" and lack:
+        raise OptionError(f"--device cuda: {lack}")
+    on_gpu = not lack
+    if on_gpu and local > gpus:
+        raise OptionError(
+            f"{local} processes need a GPU each, and this machine has {gpus}; start fewer, or pass --device cpu"
+        )
+    device = torch.device("cuda", own) if on_gpu else torch.device("cpu")
     processes = int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
     with ExitStack() as restore:
         restore.enter_context(naming_lack_of_memory())
         restore.enter_context(torch_threads(options.threads))
         restore.callback(torch.set_flush_denormal, False)
         torch.set_flush_denormal(True)  # decayed weights become denormal, and those are many times slower
-        restore.enter_context(torch.random.fork_rng([device] if on_gpu else []))
+        restore.enter_context(torch.random.fork_rng(range(gpus) if on_gpu else []))  # torch.manual_seed seeds them all
         if on_gpu:
-            torch.cuda.set_device(device)
+            restore.enter_context(torch.cuda.device(device))
         if processes > 1:
             # Imported any later, it keeps the group in a default argument, and gloo's threads may abort the exit.
             import_module("torch.distributed.nn")

@@ -25,6 +25,7 @@ from clickrate.schema import Schema
 from clickrate.training.checkpoint import Checkpoint
 from clickrate.training.combinations import with_combinations
 from clickrate.training.console import Console
+from clickrate.training.continuing.continuation import Continuation
 from clickrate.training.data.batches import BatchMaker, in_batches, shuffled_rows
 from clickrate.training.data.exposure import NO_EXPOSURE, Exposure, InSlots
 from clickrate.training.data.parsed_log import ParsedLog
@@ -35,7 +36,6 @@ from clickrate.training.machine import Machine
 from clickrate.training.position.exposed_rows import ExposedRows
 from clickrate.training.position.slot_head import with_slot_head
 from clickrate.training.step import Stepper, diverged
-from clickrate.training.trained_model import ModelState
 from clickrate.training.weights import Weights, dense_state, logits_of
 
 _FRAME_ROWS, _LEVELLING_ROWS = 100_000, 50_000
@@ -52,19 +52,21 @@ class Stages:
         schema: Schema,
         options: Options,
         machine: Machine,
-        parent: ModelState | None,
+        parent: Continuation | None,
         exposure: Exposure = NO_EXPOSURE,
     ) -> None:
         self.parsed, self.split, self.schema, self.options, self.machine = parsed, split, schema, options, machine
         self.hyperparameters = Hyperparameters.of(
             options, split.epoch_rows, len(schema.slots), machine.processes, split.distinct_rows
         )
+        if parent:
+            self.hyperparameters = parent.hyperparameters(self.hyperparameters, machine.processes)
         self.exposure, self._exposed = exposure, ExposedRows(parsed, split, exposure, options.logged_negatives)
         self.base_logit = self._exposed.base_logit
         self._parent = parent
 
         if parent:
-            previous, counts = parent.encoder, parent.counts.decayed(options.decay, options.expire_below)
+            previous, counts = parent.excerpt.encoder, parent.excerpt.counts
         else:
             sample = parsed.spread(_FRAME_ROWS)
             previous, counts = (
@@ -81,13 +83,15 @@ class Stages:
         self.fitted = self._count(TRAIN, replace(previous, positions=exposure.positions))
 
     def fit(self, checkpoint: Checkpoint, console: Console) -> Progress:
+        stops_early = self.options.early_stopping and not (self._parent and self._parent.is_one_pass)
         if self._parent:
-            progress = Progress(self._parent.weights.for_vocabulary(self.fitted))
-            progress.best_score = self._validate(progress.best)[1]  # the new rows may have nothing to teach
+            progress = Progress(self._parent.excerpt.weights.for_vocabulary(self.fitted))
+            if stops_early:  # the new rows may have nothing to teach
+                progress.best_score = self._validate(progress.best)[1]
         else:
             progress = Progress(self._fresh_weights(console))
         stepper = Stepper(self._pnn, progress.best, self.hyperparameters, self.options, self.machine)
-        patience = self.options.patience if self.options.early_stopping else None
+        patience = self.options.patience if stops_early else None
         batches = self._training_batches(_TRAINING, self.hyperparameters.batch_size)
         return fit(
             stepper, self._steps(stepper, batches, _TRAINING), self._validate, progress, patience, checkpoint, console

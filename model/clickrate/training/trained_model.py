@@ -30,6 +30,21 @@ class ModelState:
     weights: Weights
     learned_rows: LearnedRows
 
+    @classmethod
+    def load(cls, folder: Path) -> "ModelState":
+        return cls(
+            Encoder.load(folder),
+            ValueCounts.load(folder),
+            Weights.load(folder),
+            LearnedRows.load(folder),
+        )
+
+    def model(self, schema: Schema, options: Options) -> WholeModel:
+        with torch.random.fork_rng([]):
+            pnn = with_slot_head(PNN(schema, options, self.encoder.combinations.width), schema)
+        pnn.load_state_dict(self.weights.dense)
+        return WholeModel(torch.from_numpy(self.weights.table), pnn).eval().requires_grad_(False)
+
     def save(self, folder: Path) -> None:
         for part in vars(self).values():
             part.save(folder)
@@ -45,11 +60,7 @@ class Parent:
     def load(cls, folder: Path) -> "Parent":
         manifest = read_manifest(folder)
         manifest.verify_files(folder)
-        return cls(
-            folder,
-            manifest,
-            ModelState(Encoder.load(folder), ValueCounts.load(folder), Weights.load(folder), LearnedRows.load(folder)),
-        )
+        return cls(folder, manifest, ModelState.load(folder))
 
 
 @dataclass(frozen=True)
@@ -99,9 +110,7 @@ class TrainedModel:
     examples: list[dict[str, Any]]
     parent_folder: Path | None  # of the version that it continues
     as_live_reads: AsLiveReads | None
+    is_turn: bool = False  # of a learner, whose rows are new to every version
 
     def model(self) -> WholeModel:
-        with torch.random.fork_rng([]):
-            pnn = with_slot_head(PNN(self.schema, self.options, self.state.encoder.combinations.width), self.schema)
-        pnn.load_state_dict(self.state.weights.dense)
-        return WholeModel(torch.from_numpy(self.state.weights.table), pnn).eval().requires_grad_(False)
+        return self.state.model(self.schema, self.options)

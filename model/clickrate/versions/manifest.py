@@ -38,6 +38,8 @@ class FileRecord(BaseModel):
 class FieldProfile(BaseModel):
     missing: float  # the share of rows
     magnitudes: list[float] = []  # of a number: quantiles of the values that are not 0
+    placeholders: float = 0.0  # the share of rows with the commonest word for "no value", such as 0 or unknown
+    commonest: float | None = None  # the share of the other rows that the commonest value has
 
 
 class LogProfile(BaseModel):
@@ -88,6 +90,8 @@ class Training(BaseModel):
     ]  # checksums of their bytes and of their rows, with those of the versions that this one continues
     continues: str | None
     rows: int
+    decayed_rows: float | None = None  # with those of the versions that it continues, each times its decay since
+    cursor: dict[str, Any] | None = None  # where in a served log its rows end
     held_out: str
     refitted: bool
     best_epoch: float
@@ -110,6 +114,24 @@ class EarlierLog(BaseModel):
     missing: dict[str, float]  # by field, where it is not 0
 
 
+class Drift(BaseModel):
+    """Of a figure's logarithm; see publishing/gate/drift.py."""
+
+    reference: float
+    moved: float = 0.0
+
+
+class Anchor(BaseModel):
+    """The version that a learner set out from, and how far it has come."""
+
+    version: str
+    profile: LogProfile
+    level: Drift  # of the click rate
+    spread: Drift  # of the logits
+    recent_clicks: float = 0.0
+    recent_rate: float = 0.0
+
+
 class Release(BaseModel):
     """What was decided when the version was published. The state file has what happened since."""
 
@@ -118,6 +140,8 @@ class Release(BaseModel):
     parent: str | None  # the version that it continues, or else the one that was live
     changes: dict[str, tuple[Any, Any]]  # by option: the parent's value, and its own
     lineage: list[EarlierLog]  # of the versions before it, as far back as each passed the gate against the last
+    anchor: Anchor | None = None  # of a learner's version that passed the gate
+    before: Figures | None = None  # of a learner's version: its parent's, on the rows that it went on to learn
 
 
 class Layout(BaseModel):

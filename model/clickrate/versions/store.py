@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -217,8 +217,8 @@ class Store:
         present = self.names()
         return next((name for name in reversed(state.history) if name in present), None)
 
-    def prune(self, keep: int) -> list[str]:
-        """Gives what it deleted."""
+    def prune(self, keep: int, among: Container[str] | None = None) -> list[str]:
+        """Gives what it deleted. It spares the versions that are not `among` those named."""
         if keep < 0:
             raise OptionError(f"--keep: should be 0 or more, got {keep}")
         with self.locked():
@@ -229,7 +229,9 @@ class Store:
             old = [
                 name
                 for name in names
-                if name not in spared and (name in ours or (self.path / name / VOCABULARY).exists())
+                if name not in spared
+                and (among is None or name in among)
+                and (name in ours or (self.path / name / VOCABULARY).exists())
             ]
             if old:
                 with replacing(self.path / _RETIRED_COLUMNS) as staged:

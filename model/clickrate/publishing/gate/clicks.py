@@ -27,11 +27,12 @@ class _Bounds(NamedTuple):
     deviations: float  # more where many parts of the log are tried
 
 
-_WHOLE = _Bounds(1.45, 1.25, 3)
+WHOLE = _Bounds(1.45, 1.25, 3)
 _LATEST = _Bounds(1.75, 1.25, 3.5)
 _STRETCH = _Bounds(4, 2, 4.5)
 _STALLED = _Bounds(10, 2, 3.5)
 _GIVEN = _Bounds(3, 1.5, 3.5)
+LEAST_LEAD = 0.6  # of the one that the live version predicts for the rows that it scores high
 _STRETCHES = len(STRETCH_EDGES) - 1
 _ALL = slice(0, _STRETCHES)
 _LATER_HALF = int(STRETCH_EDGES.searchsorted(0.5))
@@ -92,14 +93,14 @@ def unexpected_click_rate(sample: LogSample, logits: Array, record: Training, li
     # Given validation rows set the level of the scores, however few they are.
     if record.held_out == FROM_VALID and sample.held_out.any():
         weights = sample.weights * sample.held_out / unit
-        if _beyond(weights @ sample.labels, weights @ ctr, _WHOLE, live.training.validation.clicks):
+        if _beyond(weights @ sample.labels, weights @ ctr, WHOLE, live.training.validation.clicks):
             return sentence("the validation rows", *(weights @ each / weights.sum() for each in (sample.labels, ctr)))
     return None
 
 
 def misplaced_clicks(sample: LogSample, logits: Array, record: Training, live: Manifest) -> str | None:
     """A calibrated version is right about which rows get more clicks, also where it knows few of their values."""
-    parts = [(sample.stretches >= 0, 0.6), *((sample.stretches >= start, 0.4) for start in (30, LAST_TENTH))]
+    parts = [(sample.stretches >= 0, LEAST_LEAD), *((sample.stretches >= start, 0.4) for start in (30, LAST_TENTH))]
     for rows, far in parts[: None if _shows_time(record) else 1]:
         labels, weights, scores = sample.labels[rows], sample.weights[rows], logits[rows].astype(np.float64)
         if labels.all() or not labels.any():
@@ -131,7 +132,7 @@ def _shows_time(record: Training) -> bool:
 
 
 def _parts(sample: LogSample, record: Training) -> Iterator[tuple[slice, _Bounds]]:
-    yield _ALL, _WHOLE
+    yield _ALL, WHOLE
     if not _shows_time(record):
         yield from ((slice(start, _STRETCHES), _STALLED) for start in _latest_starts(sample))
         return

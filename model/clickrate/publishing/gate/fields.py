@@ -11,16 +11,13 @@ from clickrate.encoding.lookup import BUCKETS, slot_keys
 from clickrate.kernels.compiling import Array
 from clickrate.schema import Field
 from clickrate.scoring.scorer import Scorer
-from clickrate.training.data.profile import is_quantity, magnitudes, single_values
+from clickrate.training.data.profile import is_quantity, magnitudes, placeholders, single_values
 from clickrate.training.trained_model import TrainedModel
 from clickrate.values.cells import MISSING
-from clickrate.values.missing import MISSING_WORDS
 from clickrate.versions.manifest import FieldProfile, LogProfile
 
-_PLACEHOLDER_NUMBERS = ("0", "-1", "-999")
-_PLACEHOLDER_WORDS = ("unknown", "undefined", "(not set)", "missing", "default", *MISSING_WORDS)
-_MORE_MISSING = 0.3
-_OTHER_SCALE, _SUSPECT_SCALE = 3, 1.8
+MORE_MISSING = 0.3
+OTHER_SCALE, _SUSPECT_SCALE = 3, 1.8
 _ENOUGH_ROWS = 30
 
 
@@ -92,13 +89,10 @@ class _EarlierLog:
     def placeholders(self, field: Field) -> dict[int, str]:
         """By cell, the words for "no value" that were rare in this field."""
         if field.holds_time or field.holds_vector:
-            return {0: "0"}
-        usual = _PLACEHOLDER_NUMBERS if field.holds_number else (*_PLACEHOLDER_NUMBERS, *_PLACEHOLDER_WORDS)
-        words = [spelled for word in usual for spelled in (word, word.upper(), word.title())]
-        cells = self.live.read([{field.name: word} for word in words])
-        values = single_values(field, cells.words[:, self.live.schema.names.index(field.name)], cells.heap)
-        rare = (self.shown(field, values) < 0.02 * self.rows) & (values != MISSING)
-        return {int(value): word for value, word, is_rare in zip(values, words, rare, strict=True) if is_rare}
+            return placeholders(field)
+        words = placeholders(field)
+        rare = self.shown(field, np.array(list(words), np.uint64)) < 0.02 * self.rows
+        return {value: word for (value, word), is_rare in zip(words.items(), rare, strict=True) if is_rare}
 
     def _slot(self, field: Field) -> int:
         return self.live.schema.slots.index(self.live.schema.table_owner(field).slots[0])
@@ -121,7 +115,8 @@ def field_faults(trained: TrainedModel, live: Scorer, scores_are_off: bool) -> I
                 field.name in follow_time,
             )
             for at, field in enumerate(trained.schema.fields)
-            if field.name in profiles
+            # A log has the time and the slot where requests need not, and a learner should learn what servers get.
+            if field.name in profiles and not (trained.is_turn and (field.holds_time or field.kind == "position"))
         ]
         # Part of a day, or of a week, may have just one value of a field that follows the calendar.
         fewest_values = 100 if latest or trained.record.continues else 5
@@ -132,7 +127,7 @@ def field_faults(trained: TrainedModel, live: Scorer, scores_are_off: bool) -> I
             if (
                 fault := (column.field.slots and _moved(column, counted, earlier))
                 or _gone_missing(column, earlier)
-                or _rescaled(column, earlier, _SUSPECT_SCALE if scores_are_off else _OTHER_SCALE)
+                or _rescaled(column, earlier, _SUSPECT_SCALE if scores_are_off else OTHER_SCALE)
                 or (column.field.slots and _collapsed(column, earlier, fewest_values))
             )
         ] or list(filter(None, [_respelled(counted, earlier)]))
@@ -144,17 +139,21 @@ def field_faults(trained: TrainedModel, live: Scorer, scores_are_off: bool) -> I
 def new_leaks(profile: LogProfile, live: Scorer) -> Iterator[str]:
     training = live.manifest.training
     earlier_clicks = training.profile.clicks if training.profile else training.validation.clicks
-    chance = 1.5 * np.sqrt(1 / max(profile.clicks, 1) + 1 / max(earlier_clicks, 1))
     for name, now in profile.entropy_left.items():
         # Without a profile: no one field can have told more than the whole model did.
         before = (
             training.profile.entropy_left.get(name, now) if training.profile else 2 - 2 * (training.validation.auc or 1)
         )
-        if now < before - 0.15 - chance:
+        if is_new_leak(now, before, profile.clicks, earlier_clicks):
             yield (
                 f"{name} has become a leak: it alone now explains {1 - now:.0%} of which rows are clicked, "
                 f"and {'' if training.profile else 'at most '}{1 - before:.0%} before"
             )
+
+
+def is_new_leak(now: float, before: float, clicks: int, earlier_clicks: int) -> bool:
+    """Of the entropy that a field leaves."""
+    return bool(now < before - 0.15 - 1.5 * np.sqrt(1 / max(clicks, 1) + 1 / max(earlier_clicks, 1)))
 
 
 def _gone_missing(column: _Column, earlier: _EarlierLog) -> str | None:
@@ -162,11 +161,11 @@ def _gone_missing(column: _Column, earlier: _EarlierLog) -> str | None:
     missing, how = column.profile.missing, "missing"
     values, shares = column.shares
     top = 0 if column.follows_time or not column.field.slots else shares.max(initial=0) * (1 - missing)
-    if top > _MORE_MISSING / 2 and (word := earlier.placeholders(column.field).get(int(values[shares.argmax()]))):
+    if top > MORE_MISSING / 2 and (word := earlier.placeholders(column.field).get(int(values[shares.argmax()]))):
         missing, how = missing + top, f'missing or "{word}"'
     chance = 3 * np.sqrt(max(missing * (1 - missing), 0) / rows)
     vanished = 1 - missing < (1 - before) / 20 and (1 - before) * rows >= _ENOUGH_ROWS
-    if missing - chance > before + _MORE_MISSING or vanished:
+    if missing - chance > before + MORE_MISSING or vanished:
         return f"{column.field.name} is {how} in {missing:.0%} of the rows, and was in {before:.0%}"
     return None
 
@@ -174,7 +173,7 @@ def _gone_missing(column: _Column, earlier: _EarlierLog) -> str | None:
 def _rescaled(column: _Column, earlier: _EarlierLog, factor: float) -> str | None:
     now, befores = column.profile.magnitudes, [each.magnitudes for each in earlier.profiles(column.field)]
     befores, factor = list(filter(None, befores)), 50 if column.follows_time else factor
-    if now and befores and all(_other_scale(np.array(now), np.array(before), factor) for before in befores):
+    if now and befores and all(has_other_scale(np.array(now), np.array(before), factor) for before in befores):
         return (
             f"{column.field.name} has changed scale: most values lie between {now[0]:g} and {now[-1]:g}, "
             f"and lay between {befores[0][0]:g} and {befores[0][-1]:g}"
@@ -182,7 +181,7 @@ def _rescaled(column: _Column, earlier: _EarlierLog, factor: float) -> str | Non
     return None
 
 
-def _other_scale(now: Array, before: Array, factor: float) -> bool:
+def has_other_scale(now: Array, before: Array, factor: float) -> bool:
     """Of deciles. Size and spread must both change: ids and counters grow, but their spread stays."""
     if not np.ptp(now) and before[0] <= now[0] <= before[-1]:
         return False

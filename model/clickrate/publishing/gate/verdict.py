@@ -11,9 +11,10 @@ from clickrate.encoding.counting import ValueCounts
 from clickrate.errors import VersionError
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
-from clickrate.metrics import Scored, log_loss, log_loss_difference, measure
+from clickrate.metrics import Figures, Scored, log_loss, log_loss_difference, measure
 from clickrate.publishing.gate.clicks import misplaced_clicks, stalled_clicks, unexpected_click_rate
 from clickrate.publishing.gate.creep import crept_fault, lineage
+from clickrate.publishing.gate.drift import advanced, drift_faults
 from clickrate.publishing.gate.fields import field_faults, new_leaks
 from clickrate.publishing.gate.slots import as_logged, difference_without_position, in_our_slots
 from clickrate.scoring.model import Model
@@ -23,8 +24,9 @@ from clickrate.training.data.learned_rows import LearnedRows, contains, row_hash
 from clickrate.training.data.split import FROM_VALID
 from clickrate.training.trained_model import Evidence, TrainedModel, only_gains_position
 from clickrate.values.cells import Cells
-from clickrate.versions.manifest import Training
+from clickrate.versions.manifest import Anchor, Training
 
+BROKEN_LOG = "its log looks broken"
 _ENOUGH_ROWS = 30  # for a normal interval
 _ENOUGH_REPORT_ROWS = 10
 _ENOUGH_CLICKS = 10
@@ -36,6 +38,24 @@ _IN_MEMORY_NAMES = ("label", "sample_weight")  # what PNNClassifier calls column
 class Verdict(NamedTuple):
     passed: bool
     reason: str
+    anchor: Anchor | None = None  # for a learner's next turn
+    before: Figures | None = None  # the live version's, on a learner's rows
+
+
+def judge_turn(trained: TrainedModel, served: Model, live: Scorer, doubt: str | None) -> Verdict:
+    """Of a learner's version, against the one that it continues. A `doubt` is what it holds against the rows."""
+    sample, schema = trained.sample, trained.schema
+    ours = as_logged(served, trained.record, schema, sample.cells)
+    theirs = as_logged(live, live.manifest.training, schema, sample.cells)
+    before = measure(theirs, sample.labels, sample.weights)
+    before.rows, before.clicks = sample.log_rows, round(float(sample.weights @ sample.labels))
+    anchor = advanced(trained, live.manifest, ours, theirs)
+    faults = [doubt] if doubt else list(_log_faults(trained, live, theirs))
+    if faults := faults or (list(drift_faults(anchor, trained)) if anchor else []):
+        return Verdict(False, f"{BROKEN_LOG}: {'; '.join(faults[:_FAULTS_NAMED])}", None, before)
+    if damage := _refit_damage(trained.evidence):
+        return Verdict(False, damage, None, before)
+    return _compare(trained, served, live, trained.evidence.cells, True)._replace(anchor=anchor, before=before)
 
 
 def judge(trained: TrainedModel, served: Model, live_folder: Path | None) -> Verdict:
@@ -63,7 +83,7 @@ def judge(trained: TrainedModel, served: Model, live_folder: Path | None) -> Ver
         _log_faults(trained, reference, theirs) if reference else filter(None, [stalled_clicks(sample, trained.record)])
     )
     if named := list(islice(faults, _FAULTS_NAMED)):
-        return Verdict(False, f"its log looks broken: {'; '.join(named)}")
+        return Verdict(False, f"{BROKEN_LOG}: {'; '.join(named)}")
     if damage := _refit_damage(trained.evidence):
         return Verdict(False, damage)
     if not (reference and live_folder):
@@ -102,7 +122,8 @@ def _log_faults(trained: TrainedModel, live: Scorer, logits: Array) -> Iterator[
     faults = [*new_leaks(record.profile, live), *field_faults(trained, live, scores_are_off=not 0.8 < level < 1.25)]
     if not faults:
         checks = (check(sample, logits, record, live.manifest) for check in (unexpected_click_rate, misplaced_clicks))
-        faults = list(filter(None, [next(filter(None, checks), None) or crept_fault(record.profile, live.manifest)]))
+        crept = None if trained.is_turn else crept_fault(record.profile, live.manifest)  # a learner has its anchor
+        faults = list(filter(None, [next(filter(None, checks), None) or crept]))
     yield from faults
 
 
@@ -122,18 +143,14 @@ def _compare(trained: TrainedModel, served: Model, live: Scorer, own_cells: Cell
     `own_cells` are those of the evidence as `served` reads them.
     """
     evidence, record = trained.evidence, trained.record
-    # After --from, a version stands on the rows of many runs. A third of those will do.
-    recent_rows = np.median([each.rows for each in lineage(live.manifest)] or [live.manifest.training.rows])
-    rows, usual_rows = trained.sample.log_rows, max(recent_rows, ValueCounts.load(live.folder).totals[0] / 3)
-    if not record.continues and rows < _SLIVER * usual_rows:
-        unit = "impressions" if trained.schema.impressions else "rows"
-        return Verdict(False, f"it learned from only {rows:,.0f} {unit}, where {usual_rows:,.0f} are usual")
+    if not record.continues and (sliver := _sliver(trained, live)):
+        return Verdict(False, sliver)
 
     learned_rows, hashes = LearnedRows.load(live.folder), row_hashes(trained.schema, evidence.cells)
     theirs = learned_rows.logits_before_learning(hashes)
-    new_to_live = learned_rows.surely_unseen(hashes) & np.isnan(theirs)
+    new_to_live = (learned_rows.surely_unseen(hashes) & np.isnan(theirs)) | trained.is_turn
     theirs[new_to_live] = as_logged(live, live.manifest.training, trained.schema, evidence.cells.take(new_to_live))
-    fair = evidence.unseen & ~np.isnan(theirs)
+    fair = (evidence.unseen | trained.is_turn) & ~np.isnan(theirs)
     scored, theirs = evidence.scored.take(fair), theirs[fair]
     if not _is_enough(scored):
         return Verdict(
@@ -166,13 +183,25 @@ def _compare(trained: TrainedModel, served: Model, live: Scorer, own_cells: Cell
         return Verdict(False, leak)
 
     # A model that has learned nothing beats the base rate by a hair half of the time, and on a handful of clicks a
-    # good one may lose to it.
+    # good one may lose to it. A turn is too short to tell, and need only be no worse.
     live_gain = scored.base_log_loss(evidence.base_logit) - log_loss(theirs, labels, weights)
     needed = max(live_gain / 20, 0.001 * record.base_log_loss)
-    unlucky = record.validation.clicks < _ENOUGH_CLICKS and fits_its_log
+    unlucky = trained.is_turn or (record.validation.clicks < _ENOUGH_CLICKS and fits_its_log)
     if record.base_log_loss - record.validation.log_loss <= needed and not unlucky:
         return Verdict(False, f"it {no_better_than_base_rate(trained)}; {compared}")
     return Verdict(True, compared)
+
+
+def _sliver(trained: TrainedModel, live: Scorer) -> str | None:
+    """After --from, a version stands on the rows of many runs. A third of those will do."""
+    recent_rows = np.median([each.rows for each in lineage(live.manifest)] or [live.manifest.training.rows])
+    rows, usual_rows = trained.sample.log_rows, max(recent_rows, ValueCounts.load(live.folder).totals[0] / 3)
+    unit = "impressions" if trained.schema.impressions else "rows"
+    return (
+        f"it learned from only {rows:,.0f} {unit}, where {usual_rows:,.0f} are usual"
+        if rows < _SLIVER * usual_rows
+        else None
+    )
 
 
 def _is_enough(scored: Scored) -> bool:
@@ -192,7 +221,7 @@ def _too_good(record: Training, theirs: Scored, live: Scorer) -> str | None:
     comparable = before.normalized_entropy < 0.98 and record.rows < 3 * live.manifest.training.rows
     if comparable and now.normalized_entropy < min(before.normalized_entropy, on_these_rows) - 0.2 - chance:
         return (
-            f"its log looks broken: it explains {1 - now.normalized_entropy:.0%} of which rows are clicked, and "
+            f"{BROKEN_LOG}: it explains {1 - now.normalized_entropy:.0%} of which rows are clicked, and "
             f"{live.version} explained {1 - before.normalized_entropy:.0%}, as if a field had become a leak"
         )
     return None

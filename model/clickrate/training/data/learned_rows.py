@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -72,6 +72,11 @@ class LearnedRows:
         return LearnedRows(
             learned, np.asarray(learned[-1] if len(learned) == _MAX_HASHES else limit), np.array(repetitive)
         )
+
+    def thinned_to(self, room: int) -> "LearnedRows":
+        if len(self.learned) <= room:
+            return self
+        return replace(self, learned=self.learned[:room], limit=np.asarray(self.learned[room - 1]))
 
     def after_refit(self, hashes: Array, logits: Array) -> "LearnedRows":
         fair, grown = self.surely_unseen(hashes), self.adding([hashes], len(hashes))

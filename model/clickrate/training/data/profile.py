@@ -1,15 +1,22 @@
 """What a version keeps of its log's sample, for the gate to tell a broken successor by."""
 
+from functools import lru_cache
+
 import numpy as np
+import pyarrow as pa
 
 from clickrate.encoding.counting import FIFTHS
 from clickrate.kernels.compiling import Array
 from clickrate.schema import Field, Schema
 from clickrate.training.data.sample import LogSample
-from clickrate.values.cells import MISSING
+from clickrate.values.arrow import read_table
+from clickrate.values.cells import MISSING, Rules
 from clickrate.values.lists import components
+from clickrate.values.missing import MISSING_WORDS
 from clickrate.versions.manifest import FieldProfile, LogProfile
 
+_PLACEHOLDER_NUMBERS = ("0", "-1", "-999")
+_PLACEHOLDER_WORDS = ("unknown", "undefined", "(not set)", "missing", "default", *MISSING_WORDS)
 _QUANTILES = np.arange(1, 10) / 10
 _ENOUGH_NUMBERS = 100
 _BUCKETS = 32
@@ -60,6 +67,18 @@ def is_quantity(field: Field) -> bool:
     return field.holds_number or field.holds_vector
 
 
+@lru_cache(1024)
+def placeholders(field: Field) -> dict[int, str]:
+    """By their `single_values`, the words that a broken pipeline writes for "no value"."""
+    if field.holds_time or field.holds_vector:
+        return {0: "0"}
+    usual = _PLACEHOLDER_NUMBERS if field.holds_number else (*_PLACEHOLDER_NUMBERS, *_PLACEHOLDER_WORDS)
+    words = [spelled for word in usual for spelled in (word, word.upper(), word.title())]
+    cells = read_table(Rules([field]), pa.table({field.name: words}))
+    values = single_values(field, cells.words[:, 0], cells.heap)
+    return {int(value): word for value, word in zip(values, words, strict=True) if value != MISSING}
+
+
 def magnitudes(numbers: Array) -> list[float]:
     numbers = numbers[np.isfinite(numbers) & (numbers != 0)].clip(-1e38, 1e38)
     return [float(f"{each:.4g}") for each in np.quantile(numbers, _QUANTILES)] if len(numbers) else []
@@ -68,7 +87,14 @@ def magnitudes(numbers: Array) -> list[float]:
 def _field_profile(field: Field, values: Array) -> FieldProfile:
     numbers = values.view(np.float64)
     telling = is_quantity(field) and np.count_nonzero(numbers[values != MISSING]) >= _ENOUGH_NUMBERS
-    return FieldProfile(missing=(values == MISSING).mean(), magnitudes=magnitudes(numbers) if telling else [])
+    distinct, counts = np.unique(values[values != MISSING], return_counts=True)
+    return FieldProfile(
+        missing=(values == MISSING).mean(),
+        magnitudes=magnitudes(numbers) if telling else [],
+        placeholders=counts[np.isin(distinct, np.array(list(placeholders(field)), np.uint64))].max(initial=0)
+        / len(values),
+        commonest=counts.max() / counts.sum() if len(counts) else None,
+    )
 
 
 def _follows_order(field: Field, values: Array) -> bool:

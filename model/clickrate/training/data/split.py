@@ -27,6 +27,10 @@ _SAMPLE_ROWS = 1_000_000
 _HOLD_OUT_DRAW, _FIFTH_DRAW, _KEEP_DRAW = range(3)
 
 
+class TooFewRowsError(DataError):
+    """More of the same log may do."""
+
+
 @dataclass(frozen=True)
 class Split:
     roles: Array  # by row
@@ -111,7 +115,7 @@ def _leave_out_rows_that_training_has(parsed: ParsedLog) -> None:
 
 def split_rows(parsed: ParsedLog, schema: Schema, options: Options, twins: Twins) -> Split:
     if parsed.ends[0] < MIN_ROWS:
-        raise DataError(f"training needs at least {MIN_ROWS} rows, and the log has {parsed.ends[0]}")
+        raise TooFewRowsError(f"training needs at least {MIN_ROWS} rows, and the log has {parsed.ends[0]}")
     if not parsed.weights[: parsed.ends[0]].any():
         raise DataError("every training row has a weight of zero, or no impressions")
     time_column = event_time_column(parsed, schema)
@@ -140,9 +144,9 @@ def split_rows(parsed: ParsedLog, schema: Schema, options: Options, twins: Twins
         lacking = "clicked" if class_weights[0] else "unclicked"
         whole = not parsed.class_weights(np.arange(parsed.ends[0])).all()
         where = "the log has" if whole else "the rows left for training have"
-        raise DataError(f"{schema.label}: {where} a single class, with no {lacking} row; a model needs both")
+        raise TooFewRowsError(f"{schema.label}: {where} a single class, with no {lacking} row; a model needs both")
     if not any(map(len, held_out)):
-        raise DataError("no validation row is left: each has a weight of 0, or is among the training rows too")
+        raise TooFewRowsError("no validation row is left: each has a weight of 0, or is among the training rows too")
     described = "a random share" if time_column is None else f"the latest by {schema.fields[time_column].name}"
     mean_weight = kept_weight / epoch_rows
     return Split(

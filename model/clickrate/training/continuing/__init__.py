@@ -1,0 +1,1 @@
+"""Learning new rows on top of a version: the one step behind `train --from` and `learn`."""
