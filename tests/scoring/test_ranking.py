@@ -151,6 +151,15 @@ def test_other_networks_rank_as_they_predict(tmp_path, options, stores_items):
     assert bool(scorer.item_networks) == stores_items
 
 
+def test_a_key_that_is_left_to_another_table_is_not_unknown(scorer):
+    assert scorer.rank({"ad_id": ["a1", "a1", None], "maker": [None, 7, 100]}).unknown.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("column", [pd.Series, pl.Series, pa.array])
+def test_a_float32_keeps_its_shortest_spelling(column):
+    assert json_body(x=column(np.array([0.1, np.nan], np.float32))) == b'{"x":[0.1,null]}'
+
+
 def test_a_model_without_tables_ranks_too(models):
     scorer = Scorer(models)
     candidates, context = (

@@ -1,6 +1,7 @@
 import json
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clickrate import Scorer
-from clickrate.errors import VersionError
+from clickrate.errors import DataError, VersionError
 from clickrate.joins.table_cells import as_columns
 from clickrate.joins.table_files import TableFile, changed, keys_of
 from clickrate.logs.log import Log
@@ -19,12 +20,13 @@ from clickrate.tables import table as table_module
 from clickrate.tables.folder import TableFolder
 from clickrate.tables.table import Table
 from clickrate.versions.store import Store
+from shop import tables
 from support import ROOT, agree, clone_version, listing, write
 
 
-def applied(table, columns, time=None, delete=False):
-    file = TableFile("", Log.of(columns, Dialect()), "id", time)
-    return changed(table, file, {}, delete).table.compacted(lambda _: None)
+def applied(table, columns, clock=None, delete=False):
+    file = TableFile("", Log.of(columns, Dialect()), "id", clock)
+    return changed(table, file, [] if delete else file.columns).table.compacted(lambda _: None)
 
 
 def looked_up(table, keys, times=None):
@@ -58,15 +60,15 @@ def test_a_timed_table_gives_each_row_as_it_was_in_whatever_order_they_came(chan
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(table_module, "_ALWAYS_MERGED_ROWS", merged_rows)
         for turn, rows in enumerate(map(list, changes)):
-            values = [f"v{turn}-{time}" for _, time in rows]
-            columns = {"id": [key for key, _ in rows], "at": [start + time for _, time in rows], "value": values}
+            values = [f"v{turn}-{second}" for _, second in rows]
+            columns = {"id": [key for key, _ in rows], "at": [start + second for _, second in rows], "value": values}
             table, written = applied(table, columns, "at"), written | dict(zip(rows, values, strict=True))
 
-    for time in range(7):
+    for second in range(7):
         expected = [
-            next((written[key, at] for at in range(time, 0, -1) if (key, at) in written), None) for key in range(11)
+            next((written[key, at] for at in range(second, 0, -1) if (key, at) in written), None) for key in range(11)
         ]
-        assert looked_up(table, list(range(11)), [start + time] * 11) == expected
+        assert looked_up(table, list(range(11)), [start + second] * 11) == expected
     assert looked_up(table, list(range(11))) == expected
 
 
@@ -74,8 +76,38 @@ def test_keys_are_spelled_as_the_encoder_spells_them():
     table = applied(Table(("id",)), {"id": ["7", "Abc", "007", "1.50"], "value": list("wxyz")})
 
     assert looked_up(table, [" 7.0", "ABC", "007", "1.5", "07", ""]) == ["w", "x", "y", "z", None, None]
-    table = applied(table, {"id": ["abc"], "value": ["other"]})
+    for delete in (False, True):
+        with pytest.raises(DataError, match='differs from the table\'s "Abc" only by case'):
+            applied(table, {"id": ["abc"], "value": ["other"]}, delete=delete)
+    table = applied(table, {"id": ["abc", "Abc"], "value": ["other", "x"]})
     assert looked_up(table, ["Abc", "abc", "ABC"]) == ["x", "other", None]
+
+
+def test_a_change_without_times_is_the_latest_in_a_timed_table():
+    soon = time.time() + 3600
+    table = applied(Table(("id",)), {"id": [1, 1, 2], "at": [soon - 1e6, soon, soon], "value": list("xyz")}, "at")
+
+    table = applied(applied(table, {"id": [2], "value": ["new"]}), {"id": [1], "at": [soon - 1e6]}, "at", delete=True)
+
+    assert (looked_up(table, [1, 2]), looked_up(table, [1], [soon - 10])) == ([None, "new"], ["x"])
+    with pytest.raises(DataError, match=r"row 0 .*at: it lies in the future"):
+        applied(table, {"id": [1], "at": [soon + 1e6], "value": ["later"]}, "at")
+
+
+def test_what_a_record_or_a_file_leaves_out_is_kept(own_shop, cli, tmp_path):
+    (folder := tmp_path / "changes").mkdir()
+    (folder / "a.jsonl").write_text('{"ad_id": "a1", "price": 3}\n{"ad_id": "a2", "topic": ""}\n')
+    (folder / "b.csv").write_text("ad_id,price,segment\na3,4,s1\n")
+    (folder / "c.csv").write_text("ad_id,topic,price\na4,t0,\n")
+    keys = keys_of("id", pa.table({"id": ["a1", "a2", "a3", "a4"]}))
+
+    said = cli("table", own_shop.models, folder, "--key", "ad_id").out
+
+    table = TableFolder(own_shop.models).read(["ad_id"])["ad_id"]
+    topics, prices = (each.to_pylist() for each in as_columns(table.rows_of(keys), [1, 2]))
+    assert (topics, prices) == (["t1", None, "t3", "t0"], ["3", str(tables()["ad_id"]["price"][2]), "4", None])
+    assert "segment" not in table.columns
+    assert 'Left out: the table of ad_id has no column "segment"' in said
 
 
 def test_a_small_change_leaves_the_files_of_a_large_table_alone(tmp_path):
@@ -132,6 +164,11 @@ def test_rows_are_changed_added_and_deleted_without_retraining(own_shop, cli, tm
         ("ad_id,price\n7,3\na2,4\n7.0,5\n", "ad_id", 'has ad_id "7" twice, at FILE line 2 and FILE line 4'),
         ("ad_id,price\na1,3\n,4\n", "ad_id", "FILE line 3: ad_id: it is empty"),
         ("ad_id,prise\na1,3\n", "ad_id", 'has no column "prise"; did you mean "price"?'),
+        (
+            '{"ad_id": "a1", "tags": ["a\\\\b"]}',
+            "ad_id",
+            "line 1: tags: in a table, a list's member cannot hold a backslash",
+        ),
         ("ad_id\na1\n", "ad_id", "no column besides its key"),
         ("ad_id,price\n", "ad_id", "has no rows"),
         ("ad,price\na1,3\n", "ad_id", 'has no column "ad_id"'),

@@ -12,13 +12,15 @@ from clickrate.discovery.log_schema import discover_schema
 from clickrate.errors import ClickrateError
 from clickrate.join_options import Joins
 from clickrate.joins.table_cells import cell_texts
+from clickrate.joins.table_files import keys_of
 from clickrate.logs.log import Log, wanted_fields
 from clickrate.options import Options
 from clickrate.schema import Field
+from clickrate.tables.folder import TableFolder
 from clickrate.values.arrow import read_table
 from clickrate.values.cells import Rules, compacted
 from shop import by_hand, impressions, tables
-from support import agree, kinds, read, train, write
+from support import agree, kinds, listing, read, train, write
 
 
 def joined(tmp_path, log, *specs, **files):
@@ -159,27 +161,64 @@ def test_every_way_in_fills_in_what_a_row_lacks(shop, cli, tmp_path):
     assert unknown["ad_id"] == ("nowhere", "unseen, not in its table")
 
 
-def test_retraining_inherits_the_tables_and_only_a_serving_version_changes_their_rows(own_shop, cli, tmp_path):
+def test_retraining_inherits_the_tables_and_their_rows_change_only_as_a_version_goes_live(own_shop, cli, tmp_path):
     models, log = own_shop.models, write(tmp_path / "next.csv", impressions(6000, seed=1))
-    cli("table", models, write(tmp_path / "hot.csv", pa.table({"ad_id": ["hot"], "price": [1]})), "--key", "ad_id")
     users = tables()["user_id"].append_column("age", pa.array(np.arange(40) % 9 + 0.5))
-    users = pa.concat_tables([users, pa.table({"user_id": ["late"], "segment": ["s0"], "age": [1.5]})])
-    joins = Joins(tables=[f"{write(tmp_path / 'users.csv', users)}:user_id"])
 
-    def unknown(version, **candidates):
-        return Scorer(version).rank(candidates).unknown.tolist()
+    def joins_with(*more):
+        rows = pa.table({"user_id": more, "segment": ["s0"] * len(more), "age": [1.5] * len(more)})
+        return Joins(tables=[f"{write(tmp_path / 'users.csv', pa.concat_tables([users, rows]))}:user_id"])
 
-    withheld = train(models, log, joins=joins, share=0, epochs=8)
-    assert unknown(withheld.folder, user_id=["u1", "late"]) == [1]
-    scorer = Scorer(withheld.folder)
-    assert agree(scorer.predict([{"user_id": "u1"}]), scorer.predict([{"user_id": "u1", "age": 1.5}]))
-    assert not agree(scorer.predict([{"user_id": "u1"}]), scorer.predict([{"user_id": "u1", "age": 8.5}]))
+    def stored(*keys):
+        rows = TableFolder(models).read(["user_id"])["user_id"].rows_of(keys_of("id", pa.table({"id": keys})))
+        return [rows.row(row).replace(b"\xff", b" ").decode() for row in range(len(keys))]
 
+    withheld = train(models, log, joins=joins_with("late", "hot"), epochs=8)
+    assert (withheld.reason, stored("u1", "late")) == ("the fields changed: age is new", ["u1 s1 1.5", ""])
+    cli("table", models, write(tmp_path / "hot.csv", pa.table({"user_id": ["hot"], "age": [7]})), "--key", "user_id")
     cli("promote", models, withheld.version)
-    published = train(models, log, joins=joins, epochs=8)
-    assert published.live, published.reason
-    assert unknown(models, user_id=["u1", "late"], ad_id=["hot", "a1"]) == []
+    assert stored("late", "hot") == ["late s0 1.5", "hot  7"]
+
+    write(log, impressions(12_000, seed=2))
+    canary = train(models, log, joins=joins_with("canary"), share=0.01, epochs=8)
+    assert canary.role == "canary", canary.reason
+    cli("promote", models, withheld.version)
+    assert train(models, log, joins=joins_with("live"), epochs=8).live
+    assert stored("canary", "live", "hot") == ["", "live s0 1.5", "hot  7"]
     assert {use.key for use in Scorer(models).schema.tables} == {"ad_id", "maker", "user_id"}
+
+
+def test_a_table_whose_keys_are_mixed_up_stops_the_run(own_shop, tmp_path):
+    ads, before = tables()["ad_id"], listing(own_shop.models)
+    mixed_up = write(tmp_path / "ads.parquet", ads.set_column(0, "ad_id", pa.array(np.roll(ads["ad_id"], 1))))
+
+    with pytest.raises(ClickrateError, match=r"log loss on this log is .*% higher"):
+        train(
+            own_shop.models,
+            write(tmp_path / "next.csv", impressions(6000, seed=1)),
+            joins=Joins(tables=[f"{mixed_up}:ad_id"]),
+        )
+    assert listing(own_shop.models) == before
+
+
+def test_a_fresh_run_sees_only_its_own_file(shop, tmp_path):
+    log, ads = (
+        Log.open([shop.folder / "log.csv"], Options()),
+        write(tmp_path / "ads.csv", pa.table({"ad_id": ["a1"], "topic": ["x"]})),
+    )
+
+    found = TrainingTables([f"{ads}:ad_id"], log, Options(), None, shop.models).joined(log)
+
+    assert (found.columns, set(column(found, "topic"))) == ([*log.columns, "topic"], {"x", None})
+
+
+def test_a_tables_own_time_and_position_are_not_the_impressions(tmp_path):
+    log = "ad,time,click\n" + "".join(f"a{n % 3},2026-03-02 10:{n:02}:00,{n % 2}\n" for n in range(60))
+    ads = "ad,time,position\n" + "".join(f"a{n},2020-01-01,{n}\n" for n in range(3))
+
+    schema = discover_schema(joined(tmp_path, log, "ads.csv:ad", ads=ads), Options()).schema
+
+    assert (schema.tables[0].columns, schema.position_column) == (("position",), None)
 
 
 def test_continuing_into_another_folder_takes_the_tables_along(shop, tmp_path):

@@ -1,6 +1,6 @@
 """DATA as a command reads it: with its clicks, and with the columns of its side tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from clickrate.schema import Schema
 from clickrate.scoring.scorer import Scorer
 from clickrate.served.as_log import ServedLog
 from clickrate.served.data import open_data
+from clickrate.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -57,5 +58,6 @@ def of_another_file(dialect: Dialect) -> Dialect:
     return replace(dialect, delimiter=None)
 
 
-def with_tables_of(scorer: Scorer, log: Log) -> Log:
-    return JoinedLog(log, list(scorer.filler.tables.values()), list(scorer.schema.skipped)) if scorer.filler else log
+def with_tables_of(scorer: Scorer, log: Log, instead: Mapping[str, Table] | None = None) -> Log:
+    tables = {**(scorer.filler.tables if scorer.filler else {}), **(instead or {})}
+    return JoinedLog(log, {use: tables[use.key] for use in scorer.schema.tables}) if scorer.filler else log

@@ -54,7 +54,7 @@ def train_into(
             joins.tables, log, options, inherited, models, parent.folder.resolve().parent if parent else None
         )
         run = Run(tables.joined(log), options, inherited, parent, _live_schema(models))
-        tables.refuse_unreadable(run.schema)
+        tables.check(run.schema, log, to_serve=share > 0)
         if valid:
             valid_log = tables.joined(
                 valid_log or replace(reader, schema=run.schema).open(valid, Expected.of(run.schema))
@@ -71,11 +71,8 @@ def train_into(
         trained.record.cursor = cursor_after(log) or trained.record.cursor
         tables.add_what_no_version_reads()
         published = publish(trained, models, share)
-        if published.role == "withheld":
-            for command in tables.commands_to_change_rows():
-                say(f"The rows that servers use are unchanged. To change them: {command}")
-        else:
-            tables.change_rows()
+        if about_rows := tables.hand_over(published.folder, published.live):
+            say(about_rows)
         run.forget_checkpoint()
         return published
 

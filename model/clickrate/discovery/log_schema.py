@@ -108,7 +108,9 @@ def discover_schema(
                 field = replace(field, length=detailed(field, profile, None).length or field.length)
         elif name not in undecided:
             field = detailed(Field(name, own["kind"]), profile, options.separator)
-        elif not inherited and not options.position and name not in context and looks_like_position(profile):
+        elif (
+            not inherited and not options.position and name not in context | joined_in and looks_like_position(profile)
+        ):
             field = Field(name, "position")
         else:
             try:

@@ -1,10 +1,9 @@
 """A log with the columns of side tables beside its own."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,13 +13,14 @@ from clickrate.errors import DataError, OptionError, quoted
 from clickrate.joins.table_cells import as_columns, cell_texts
 from clickrate.joins.table_files import keys_of, times_of
 from clickrate.joins.times import time_fields
+from clickrate.kernels.compiling import Array
 from clickrate.logs.log import Batch, Log, as_written, find_column
 from clickrate.logs.source import Wanted
-from clickrate.schema import LATEST_READINGS, Field, Readings, Schema
+from clickrate.schema import LATEST_READINGS, Field, Readings, Schema, TableUse
 from clickrate.tables.rows import Texts
 from clickrate.tables.table import Table
 from clickrate.values.arrow import as_column
-from clickrate.values.cells import MISSING, Rules
+from clickrate.values.cells import MISSING, UNREADABLE, Rules
 from clickrate.values.columns import read_leniently
 
 logger = logging.getLogger(__name__)
@@ -29,17 +29,17 @@ logger = logging.getLogger(__name__)
 class JoinedLog(Log):
     """A row's own value counts first. A timed table gives the row as it was then, where the log has times."""
 
-    def __init__(self, log: Log, tables: Sequence[Table], ignored: Sequence[str] = ()) -> None:
+    def __init__(self, log: Log, tables: Mapping[TableUse, Table]) -> None:
         super().__init__(log.parts, log.dialect, log.paths, log.named)
-        self._log, self._tables, self._warned = log, _in_order(tables), set[str]()
-        self.table_columns = {table.key: table.columns[1:] for table in self._tables}
-        _refuse_shared_columns(self._tables, ignored)
+        uses = _in_order(list(tables))
+        self._log, self._tables, self._warned = log, [tables[use] for use in uses], set[str]()
+        self.table_columns = {tables[use].key: use.columns for use in uses}
 
     @cached_property
     def columns(self) -> list[str]:
         columns = list(self._log.columns)
         for table in self._tables:
-            columns += [name for name in table.columns[1:] if not find_column(name, columns)]
+            columns += [name for name in self.table_columns[table.key] if not find_column(name, columns)]
         return columns
 
     def has(self, name: str) -> bool:
@@ -56,10 +56,11 @@ class JoinedLog(Log):
                 fields = [max(fields, key=lambda field: likeness_to_event_time(times_of(field, first.table)))]
         return {table.key: field for table in timed for field in fields}
 
-    def refuse_unfit_for_training(self) -> None:
+    def refuse_unfit_for_training(self, timed_keys: Container[str]) -> None:
+        """`timed_keys` are of the tables that this run was told to join by time."""
         for table in self._tables if not all(part.source.as_scored for part in self.parts) else ():
             key, example = self.column(table.key, "--table"), None
-            if table.time and table.key not in self._clocks:
+            if table.key in timed_keys and table.key not in self._clocks:
                 raise DataError(
                     f"the table of {key} has a row for each {table.time}, but {self.name} has no column of times to "
                     "choose one by; name it with --timestamp"
@@ -69,7 +70,7 @@ class JoinedLog(Log):
                     break
                 example = example or next(iter(batch.table[table.key].drop_null()[:1].to_pylist()), None)
             else:
-                when = f" as of its {self._clocks[table.key].name}" if table.time else ""
+                when = f" as of its {self._clocks[table.key].name}" if table.key in self._clocks else ""
                 raise DataError(
                     f"no row of {self.name} finds its {key} in the table{when}; one of its keys is {quoted(example)}"
                 )
@@ -81,7 +82,7 @@ class JoinedLog(Log):
     def read(self, wanted: Wanted, readings: Readings, schema: Schema | None = None) -> Iterator[Batch]:
         asked, used = dict(wanted), list[Table]()
         for table in reversed(self._tables):
-            if any(find_column(name, table.columns[1:]) for name in asked):
+            if any(find_column(name, self.table_columns[table.key]) for name in asked):
                 used.insert(0, table)
                 asked |= {
                     name: kind for name, kind in self._needed_by(table).items() if not find_column(name, list(asked))
@@ -91,7 +92,11 @@ class JoinedLog(Log):
             for table in () if batch.spans[0].source.as_scored else used:
                 rows = self._rows(table, batch, schema)
                 unknown[table.key] += int((~rows.present).sum())
-                own = {name: found for name in asked if (found := find_column(name, table.columns[1:]))}
+                own = {
+                    name: str(find_column(name, table.columns))
+                    for name in asked
+                    if find_column(name, self.table_columns[table.key])
+                }
                 for name, values in zip(
                     own, as_columns(rows, list(map(table.columns.index, own.values()))), strict=True
                 ):
@@ -124,11 +129,17 @@ def _field(name: str, schema: Schema | None) -> Field:
     )
 
 
+def _cells(field: Field, texts: pa.Array) -> Array:
+    return read_leniently(Rules([field]), [as_column(field, texts)], len(texts)).words[:, 0]
+
+
 def _filled(batch: Batch, field: Field, values: pa.Array) -> Batch:
     name, own = field.name, batch.table[field.name]
+    if not field.holds_id and (unreadable := _cells(field, values) == UNREADABLE).any():
+        values = pc.if_else(unreadable, None, values)  # as a server has it, after a rollback to other kinds
     if own.null_count < len(own):
         texts = cell_texts(name, own)
-        lacking = read_leniently(Rules([field]), [as_column(field, texts)], len(own)).words[:, 0] == MISSING
+        lacking = _cells(field, texts) == MISSING
         if not lacking.any():
             return batch
         values = pc.if_else(lacking, values, texts)
@@ -138,22 +149,12 @@ def _filled(batch: Batch, field: Field, values: pa.Array) -> Batch:
     return replace(batch, table=table, as_written=written)
 
 
-def _in_order(tables: Sequence[Table]) -> list[Table]:
+def _in_order(uses: Sequence[TableUse]) -> list[TableUse]:
     """Each after those that hold its key."""
-    ordered, waiting = list[Table](), list(tables)
+    ordered, waiting = list[TableUse](), list(uses)
     while waiting:
-        free = [table for table in waiting if not any(find_column(table.key, each.columns[1:]) for each in waiting)]
+        free = [use for use in waiting if not any(find_column(use.key, each.columns) for each in waiting)]
         if not free:
             raise OptionError(f"--table: the tables of {quoted([each.key for each in waiting])} hold each other's keys")
-        ordered, waiting = [*ordered, *free], [table for table in waiting if table not in free]
+        ordered, waiting = [*ordered, *free], [use for use in waiting if use not in free]
     return ordered
-
-
-def _refuse_shared_columns(tables: Sequence[Table], ignored: Sequence[str]) -> None:
-    for one, other in combinations(tables, 2):
-        for name in one.columns[1:]:
-            if find_column(name, other.columns[1:]) and not find_column(name, ignored):
-                raise DataError(
-                    f"the tables of {one.key} and {other.key} both have a column {quoted(name)}; "
-                    "rename one, or --ignore it"
-                )

@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from clickrate.errors import CellError
 from clickrate.kernels.compiling import read_only
 from clickrate.logs.objects import from_objects
 from clickrate.tables.rows import BETWEEN_CELLS, Texts
-from clickrate.values.arrow import as_text, plain, python_values, spans
+from clickrate.values.arrow import as_text, matches, plain, python_values, spans
 
+_UNWRITABLE = r"(?s)\\|\x22.*'|'.*\x22"
 _TEXT, _BYTES = pa.large_string(), pa.large_binary()
 
 
@@ -33,6 +35,11 @@ def cell_texts(name: str, values: pa.Array | pa.ChunkedArray) -> pa.Array:
         members, weights = members.flatten()[:2]
     texts = as_text(members)
     if not pa.types.is_floating(members.type):
+        if len(unwritable := np.flatnonzero(matches(texts, _UNWRITABLE))):
+            problem = (
+                "in a table, a list's member cannot hold a backslash or both kinds of quotes; join the members by |"
+            )
+            raise CellError(int(np.searchsorted(bounds, unwritable[0], "right")) - 1, name, problem)
         quote = pc.if_else(pc.match_substring(texts, '"'), "'", '"').cast(_TEXT)
         texts = _joined(quote, texts, quote)
     if weights is not None and not pc.all(pc.equal(weights, 1)).as_py():

@@ -4,9 +4,11 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from clickrate.discovery.column_kinds import detailed
 from clickrate.discovery.column_sample import ColumnSample
@@ -15,8 +17,10 @@ from clickrate.field_kinds import Kind
 from clickrate.joins.table_cells import as_columns, as_rows, cell_texts
 from clickrate.kernels.compiling import Array
 from clickrate.logs.folders import find_files
+from clickrate.logs.formats.line_records import RecordFile
 from clickrate.logs.header import Expected
 from clickrate.logs.log import Batch, Log, as_written, find_column
+from clickrate.logs.records import record_holding
 from clickrate.logs.source import BATCH_ROWS
 from clickrate.options import Dialect
 from clickrate.requests.limits import MAX_ROW_BYTES, MIB
@@ -28,6 +32,7 @@ from clickrate.values.arrow import plain, read_table
 from clickrate.values.cells import Rules
 
 _NAMELESS = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # pandas' index, or what a trailing separator makes
+_CLOCKS_AHEAD_SECONDS = 86_400  # a local time without its zone may be
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -46,6 +51,15 @@ class TableFile:
     log: Log
     key: str  # as the file spells them
     time: str | None
+
+    @property
+    def columns(self) -> list[str]:
+        return [
+            name for name in self.log.columns if name not in (self.key, self.time) and not _NAMELESS.fullmatch(name)
+        ]
+
+    def timed_as(self, table: Table) -> "TableFile":
+        return replace(self, time=self.time or (table.time and find_column(table.time, self.log.columns)))
 
     @classmethod
     def open(cls, path: str, key: str, time: str | None, dialect: Dialect) -> "TableFile":
@@ -77,18 +91,22 @@ class TableFile:
 class Change:
     """What a file makes of a table."""
 
-    table: Table
+    before: Table  # but with the columns and the time that it is to have
     rows: Rows  # those of the file, with what they keep from before
     file_name: str
-    new_columns: list[str]
+    given: list[str]  # the table's columns that the file has
     file_rows: int
     known_keys: int  # how many of those had a key that the table held
 
+    @cached_property
+    def table(self) -> Table:
+        return self.before.with_rows(self.rows)
+
     def refuse_unreadable(self, schema: Schema) -> None:
         """What a version could not read would be lost to it."""
-        names, count = self.table.columns, len(self.rows.keys)
+        names, count = self.before.columns, len(self.rows.keys)
         filled = [name for use in schema.tables if find_column(use.key, names[:1]) for name in use.columns]
-        fields = [field for field in schema.fields if field.name in filled and find_column(field.name, names)]
+        fields = [field for field in schema.fields if field.name in filled and find_column(field.name, self.given)]
         fields = [field for field in fields if not field.holds_id]  # any text is an id
         columns = [names.index(str(find_column(field.name, names))) for field in fields]
         for start in range(0, count if fields else 0, BATCH_ROWS):
@@ -97,35 +115,41 @@ class Change:
             try:
                 read_table(Rules(fields), pa.table(cells, [field.name for field in fields]))
             except CellError as error:
-                row = f"the row of {self.table.key} {quoted(keys[error.row].as_py())}"
+                row = f"the row of {self.before.key} {quoted(keys[error.row].as_py())}"
                 raise DataError(f"{self.file_name}: {row}: {error.column}: {error.problem}") from None
 
 
-def changed(
-    table: Table, file: TableFile, kinds: Mapping[str, Kind], delete: bool = False, only_new_columns: bool = False
-) -> Change:
-    """A column that the file lacks keeps its values. `kinds` say which columns hold numbers or dates, where known."""
-    log = file.log
-    time_name = file.time or (table.time and find_column(table.time, log.columns))
-    given = (
-        []
-        if delete
-        else [name for name in log.columns if name not in (file.key, time_name) and not _NAMELESS.fullmatch(name)]
-    )
-    if not (given or delete):
-        raise DataError(f"{log.name} has no column besides its key {file.key}")
-    new_columns = [name for name in given if not find_column(name, table.columns)]
-    table = replace(table, columns=(*table.columns, *new_columns), time=table.time or time_name)
-    wanted = {
-        name: kinds.get(find_column(name, list(kinds)) or "") for name in (new_columns if only_new_columns else given)
-    }
-    rows = _read_rows(table, file, wanted, _clock(log, time_name) if time_name else None)
-    if not delete:
-        _refuse_repeats(file, rows, bool(time_name))
-    known = table.places(rows.keys, exact=True) >= 0
-    if delete or only_new_columns:
-        rows = rows.take(np.flatnonzero(known))
-    return Change(table.with_rows(rows), rows, log.name, new_columns, len(known), int(known.sum()))
+def changed(table: Table, file: TableFile, given: Sequence[str], fields: Sequence[Field] = ()) -> Change:
+    """Takes the `given` columns from the file, and the others keep their values. With none given, it deletes the rows.
+
+    `fields` say which columns hold numbers or dates, as far as that is known.
+    """
+    log, known = file.log, {field.name.casefold(): field for field in fields}
+    clock = _clock(log, file.time) if file.time and given else None
+    added = [name for name in given if not find_column(name, table.columns)]
+    table = replace(table, columns=(*table.columns, *added), time=table.time or (clock.name if clock else None))
+    rows = _read_rows(table, file, {name: getattr(known.get(name.casefold()), "kind", None) for name in given}, clock)
+    if given:
+        _refuse_repeats(file, rows, bool(clock))
+    found = table.places(rows.keys, exact=True) >= 0
+    if not getattr(known.get(table.key.casefold()), "exact", False):
+        _refuse_other_spellings(table, file, rows.keys, found)
+    if not given:
+        rows = rows.take(np.flatnonzero(found))
+    if table.time and not clock:
+        rows = rows._replace(times=table.times_from_now(rows.keys))
+    return Change(table, rows, log.name, list(given), len(found), int(found.sum()))
+
+
+def _refuse_other_spellings(table: Table, file: TableFile, keys: Array, found: Array) -> None:
+    """A request would take A7 for the table's a7, but only its owner knows whether they are one item."""
+    places = table.places(keys)
+    if len(rows := np.flatnonzero((places >= 0) & ~found & ~np.isin(places, places[found]))):
+        stored = table.texts(places[rows[:1]]).row(0).partition(BETWEEN_CELLS)[0].decode(errors="replace")
+        raise DataError(
+            f"{next(_places(file, [int(rows[0])]))}: {file.key} differs from the table's {quoted(stored)} only by "
+            "case or by trailing zeros; spell it as the table does, or put both in the file if they are two keys"
+        )
 
 
 def _clock(log: Log, name: str) -> Field:
@@ -136,34 +160,50 @@ def _clock(log: Log, name: str) -> Field:
 
 
 def _read_rows(table: Table, file: TableFile, wanted: Mapping[str, Kind | None], clock: Field | None) -> Rows:
-    """With nothing wanted they are deletions. In a timed table, rows without a clock hold from now."""
-    parts, now = list[Rows](), time.time()
+    parts = list[Rows]()
     for batch in file.log.batches({**wanted, **as_written(file.key), **({clock.name: "timestamp"} if clock else {})}):
         with batch.located():
-            keys = keys_of(file.key, batch.table)
-            _refuse_blanks(file.key, keys == 0, "every row of a table needs a key")
-            times = np.full(len(keys), now) if table.time else None
-            if clock:
-                times = times_of(clock, batch.table)
-                _refuse_blanks(clock.name, np.isnan(times), "every row needs the time from which it holds")
-            parts.append(
-                Rows(keys, times, _texts(table, file.key, batch, keys, times) if wanted else Texts.empty(len(keys)))
-            )
+            keys, times = keys_of(file.key, batch.table), times_of(clock, batch.table) if clock else None
+            _refuse_first(file.key, keys == 0, "it is empty, and every row of a table needs a key")
+            if clock and times is not None:
+                _refuse_first(
+                    clock.name, np.isnan(times), "it is empty, and every row needs the time from which it holds"
+                )
+                ahead = "it lies in the future, and requests get a key's latest row at once; add the row when it holds"
+                _refuse_first(clock.name, times > time.time() + _CLOCKS_AHEAD_SECONDS, ahead)
+            texts = _texts(table, file.key, batch, keys, times) if wanted else Texts.empty(len(keys))
+            parts.append(Rows(keys, times, texts))
     if not parts:
         raise DataError(f"{file.log.name} has no rows")
     return concatenated(parts)
 
 
-def _refuse_blanks(column: str, blank: Array, why: str) -> None:
-    if blank.any():
-        raise CellError(int(blank.argmax()), column, f"it is empty, and {why}")
+def _refuse_first(column: str, wrong: Array, problem: str) -> None:
+    if wrong.any():
+        raise CellError(int(wrong.argmax()), column, problem)
+
+
+def _left_out(batch: Batch, name: str | None) -> Array:
+    """The rows that say nothing of a column: their file lacks it, or their record does."""
+    if name is None:
+        return np.ones(len(batch), bool)
+    rows = [span.rows for span in batch.spans]
+    silent = [
+        isinstance(each, RecordFile) or not (find_column(name, each.columns) or record_holding(name, each.columns))
+        for each in (span.source for span in batch.spans)
+    ]
+    left_out: Array = np.repeat(silent, rows) & batch.table[name].is_null().to_numpy()
+    return left_out
 
 
 def _texts(table: Table, key: str, batch: Batch, keys: Array, times: Array | None) -> Texts:
     own = [key, *(find_column(name, batch.table.column_names) for name in table.columns[1:])]
-    kept = [index for index, name in enumerate(own) if name is None]
-    before = dict(zip(kept, as_columns(table.rows_of(keys, True, times), kept) if kept else [], strict=True))
-    texts = as_rows([cell_texts(name, batch.table[name]) if name else before[index] for index, name in enumerate(own)])
+    cells = [cell_texts(name, batch.table[name]) if name else pa.nulls(len(keys), pa.large_string()) for name in own]
+    kept = {index: rows for index, name in enumerate(own) if (rows := _left_out(batch, name)).any()}
+    before = as_columns(table.rows_of(keys, True, times), list(kept)) if kept else []
+    for (index, rows), values in zip(kept.items(), before, strict=True):
+        cells[index] = pc.if_else(rows, values, cells[index])
+    texts = as_rows(cells)
     if (sizes := np.diff(texts.starts)).max() > MAX_ROW_BYTES:
         raise CellError(int(sizes.argmax()), key, f"its row is larger than {MAX_ROW_BYTES // MIB} MiB")
     return texts

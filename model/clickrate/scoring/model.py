@@ -20,7 +20,7 @@ from clickrate.schema import Schema
 from clickrate.scoring.network import Network
 from clickrate.scoring.ranking import ItemNetworks, Ranked, best_first
 from clickrate.tables.filling import Filler
-from clickrate.values.cells import Cells
+from clickrate.values.cells import MISSING, Cells
 
 _ENCODED_AT_ONCE = 2048
 _NONE = np.empty(0, np.int64)
@@ -35,6 +35,8 @@ class Model:
     def __init__(self, schema: Schema, encoder: Encoder, network: Network, reader: RequestReader | None = None) -> None:
         self.schema, self.encoder, self.network = schema, encoder, network
         self.reader, self._position = reader or RequestReader(schema), schema.position_column
+        keys = [schema.names.index(use.key) for use in schema.tables]
+        self._chained_tables = {table: key for table, key in enumerate(keys) if key in schema.filled_from(keys)}
 
     def predict(self, impressions: Any, context: Mapping[str, Any] | None = None) -> Array:
         """The click probability of each impression, as float64.
@@ -80,6 +82,10 @@ class Model:
             logits = np.concatenate(
                 [self.logits(filler.fill(part, tally) if filler else part, tally) for part in parts]
             )
+        for table in (
+            places.keys() & self._chained_tables
+        ):  # a key that is left to another table is not the candidate's own
+            places[table][candidates.cells_of(self._chained_tables[table]) == MISSING] = 0
         return sigmoid(logits), (reduce(np.minimum, places.values()) < 0).nonzero()[0] if places else _NONE
 
     def new_tally(self) -> Array:

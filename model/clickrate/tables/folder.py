@@ -151,3 +151,5 @@ class TableFolder:
         for folder in self.path.glob(f"{_SEGMENT}*"):
             if folder.name not in used:
                 shutil.rmtree(folder, ignore_errors=True)
+        for partial in self.path.glob("*.partial"):
+            partial.unlink()

@@ -73,6 +73,24 @@ def _copy(source: Array, source_starts: Array, places: Array, first: int, text: 
     return first + len(source_starts) - 1
 
 
+def same_rows(one: Texts, other: Texts) -> Array:
+    same = np.empty(len(one.starts) - 1, bool)
+    _compare(*one, *other, same)
+    return same
+
+
+@kernel
+def _compare(text: Array, starts: Array, other: Array, other_starts: Array, same: Array) -> None:
+    for row in range(len(same)):
+        size, at = starts[row + 1] - starts[row], 0
+        if size == other_starts[row + 1] - other_starts[row]:
+            while at < size and text[starts[row] + at] == other[other_starts[row] + at]:
+                at += 1
+            same[row] = at == size
+        else:
+            same[row] = False
+
+
 class Rows(NamedTuple):
     keys: Array  # from `index_keys`
     times: Array | None  # in a timed table: the second from which each row holds

@@ -1,5 +1,6 @@
 """A side table as it is at one moment. Changing it gives another."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -54,7 +55,9 @@ class Table:
     def with_rows(self, rows: Rows) -> "Table":
         """They take the place of the rows with their keys; in a timed table, of those with their times too."""
         if rows.times is not None:
-            rows = concatenated([self._history_of(np.unique(rows.keys)), rows])
+            rows = concatenated([self.history_of(np.unique(rows.keys)), rows])
+        elif self.time:  # it became timed after these rows were read
+            return self.with_rows(rows._replace(times=self.times_from_now(rows.keys)))
         added = Segment.of(rows)
         has_variants = self.has_variants or any(
             (segment.last_rows(rows.keys) != segment.last_rows(rows.keys, ANY_VARIANT)).any()
@@ -62,7 +65,12 @@ class Table:
         )
         return replace(self, segments=(*self.segments, added), has_variants=has_variants)
 
-    def _history_of(self, keys: Array) -> Rows:
+    def times_from_now(self, keys: Array) -> Array:
+        """At which new rows are the latest of these keys, also where a file's clock ran ahead."""
+        earlier = self.history_of(np.unique(keys)).times
+        return np.full(len(keys), max(time.time(), -np.inf if earlier is None else earlier.max(initial=-np.inf) + 1))
+
+    def history_of(self, keys: Array) -> Rows:
         parts = [Rows(keys[:0], np.empty(0), Texts.empty(0))]
         for segment in reversed(self.segments):
             last = segment.last_rows(keys)

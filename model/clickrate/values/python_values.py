@@ -10,6 +10,10 @@ from clickrate.values.missing import PRINTED_NULLS
 def as_json(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.tolist() if value.dtype.kind in "biuUO" or value.dtype == np.float64 else list(value)
+    if str(getattr(value, "dtype", getattr(value, "type", ""))).lower() in ("float32", "float") and hasattr(
+        value, "__len__"
+    ):
+        return list(np.asarray(value, np.float32))
     if as_list := getattr(value, "to_list", None) or getattr(value, "to_pylist", None):  # pandas and Polars, or Arrow
         return as_list()
     if isinstance(value, np.floating):
