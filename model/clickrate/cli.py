@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from clickrate.durations import seconds_of
 from clickrate.errors import OptionError, needs_train_extra
 from clickrate.flags import with_flags
 from clickrate.join_options import Joins
@@ -32,6 +33,7 @@ Data = Annotated[
 ]
 Models = Annotated[Path, typer.Argument(metavar="MODELS", help="A folder of versions, or one version's folder.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Options in TOML. Flags override it.")]
+Served = Annotated[Path, typer.Argument(metavar="SERVED", help="The folder that `serve --log-dir` writes.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Clicks = Annotated[
     list[str] | None, typer.Option(metavar="DATA", help="A separate click log, which labels the impressions.")
@@ -195,7 +197,7 @@ def evaluate(
 
 @app.command()
 def results(
-    served: Annotated[Path, typer.Argument(metavar="SERVED", help="The folder that `serve --log-dir` writes.")],
+    served: Served,
     window: Window = None,
     as_json: AsJson = False,
 ) -> None:
@@ -206,17 +208,39 @@ def results(
 
 
 @app.command()
+def learn(
+    served: Served,
+    out: Annotated[Path, typer.Option(metavar="MODELS", help="The folder whose live version goes on learning.")],
+    every: Annotated[str, typer.Option(metavar="TIME", help="From the start of one turn to that of the next.")] = "5m",
+    window: Window = None,
+    once: Annotated[bool, typer.Option("--once", help="Take one turn, with any backlog, and exit.")] = False,
+    keep: Annotated[int, typer.Option(metavar="N", min=1, help="How many of its own versions to keep.")] = 5,
+    threads: Annotated[int | None, typer.Option(metavar="N", help="All that are allowed if left out.")] = None,
+    scratch: Annotated[Path | None, typer.Option(metavar="DIR", help="The temporary folder if left out.")] = None,
+) -> None:
+    """Keep learning from what was served and clicked, and publish each step through the gate."""
+    given = {name: value for name, value in {"threads": threads, "scratch": scratch}.items() if value is not None}
+    checked(Options, given)
+    with needs_train_extra("learn"):
+        from clickrate.commands.learn.process import learn_from
+
+        learn_from(served, out, seconds_of(every, "--every"), window, keep, once, given)
+
+
+@app.command()
+@with_flags(RuntimeOptions)
 def explain(
     models: Models,
     request: Annotated[
         typer.FileBinaryRead, typer.Argument(metavar="REQUEST.json", help="A body for POST /predict, or - to read one.")
     ],
+    given: Given,
     as_json: AsJson = False,
 ) -> None:
     """Show how each field of a request is read, and how much it moves the score."""
     from clickrate.commands import explain as why
 
-    explanations = why.explain(_scorer(models, {}), request.read())
+    explanations = why.explain(_scorer(models, given), request.read())
     tables = (f"impressions[{index}]: ctr {each.ctr:.6f}\n{each}" for index, each in enumerate(explanations))
     print(json.dumps([asdict(each) for each in explanations], indent=1) if as_json else "\n\n".join(tables))
 
@@ -257,9 +281,12 @@ def promote(
     ] = 1.0,
 ) -> None:
     """Make a version live, or a canary. Running servers follow."""
+    from clickrate.tables.pending import apply_pending
     from clickrate.versions.store import Store
 
     print(f"{Store(models).promote(Path(version).name, share).described}.")
+    if share == 1 and (rows := apply_pending(models, Path(version).name)):
+        print(f"The {rows:,} rows that it was trained with are now in the side tables.")
 
 
 @app.command()

@@ -1,0 +1,1 @@
+"""`clickrate learn`: from the served log to new versions, turn after turn."""
