@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench check-deploy
+.PHONY: install demo demo-loop test lint bench check-deploy
 
 # Installed again only when what it is made from changes.
 .venv/installed: pyproject.toml constraints.txt
@@ -14,6 +14,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/clickrate demo
+
+demo-loop: install
+	$(BIN)/clickrate demo --loop
 
 test: install
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -73,7 +74,7 @@ def test_help_loads_no_heavy_library():
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
 
 
-def test_the_demo_trains_serves_and_prints_a_request_that_works(tmp_path):
+def test_the_demo_trains_serves_prints_a_request_that_works_and_runs_the_loop(tmp_path, cli):
     import httpx
 
     from support import eventually
@@ -92,6 +93,9 @@ def test_the_demo_trains_serves_and_prints_a_request_that_works(tmp_path):
             demo.terminate()
 
     assert "synthetic" in lines[0] and len(json.loads(reply.text)["ctr"]) == 2
+    loop = cli("demo", "--folder", tmp_path / "demo", "--loop", "--port", free_port(), "--for", "1s")
+    assert loop.code == 0 and re.search(r"\d% #+\n$", loop.out) and "warning" not in loop.err
+    assert not list(tmp_path.glob("demo/loop-*"))
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,11 @@ CONTEXT = ("user_id", "interests", "device", "hour")
 TOPICS = np.array(["sport", "travel", "food", "music", "cars", "games", "fashion", "finance"])
 DEVICES = np.array(["phone", "tablet", "desktop"])
 SLOTS = np.array(["top", "feed", "side"])
-_USERS, _ADS, _TASTES = 1000, 200, 3
+_USERS, _ADS, TASTES = 1000, 200, 3
 
 _world = np.random.default_rng(2016)
 _LIKED = np.argsort(_world.random((_USERS, len(TOPICS))))[:, :2]
-_USER_TASTE, _AD_TASTE = _world.normal(0, 0.7, (_USERS, _TASTES)), _world.normal(0, 0.7, (_ADS, _TASTES))
+_USER_TASTE, _AD_TASTE = _world.normal(0, 0.7, (_USERS, TASTES)), _world.normal(0, 0.7, (_ADS, TASTES))
 _AD_TOPIC, _AD_APPEAL = _world.integers(len(TOPICS), size=_ADS), _world.normal(0, 0.4, _ADS)
 _AD_PRICE = _world.lognormal(2.5, 1, _ADS)
 USERS = pa.table(
@@ -23,18 +23,25 @@ USERS = pa.table(
 ADS = pa.table({"ad_id": [f"a{n}" for n in range(_ADS)], "topic": TOPICS[_AD_TOPIC], "price": _AD_PRICE.round(2)})
 
 
+def click_chance(
+    user: Array, device: Array, hour: Array, slot: Array, topic: Array, price: Array, appeal: Array, taste: Array
+) -> Array:
+    """Of each row. Users, devices, slots and topics go by their numbers. No column shows an ad's appeal or taste."""
+    logit = -2.6 + appeal - 0.25 * np.log(price) + np.array([0.5, 0.0, -0.4])[slot]
+    logit += 1.3 * (_LIKED[user] == topic[:, None]).any(1) + (_USER_TASTE[user] * taste).sum(1)
+    logit += 0.8 * ((DEVICES[device] == "phone") & (SLOTS[slot] == "feed")) + 1.0 * (
+        (TOPICS[topic] == "food") & (hour >= 17)
+    )
+    return sigmoid(logit)
+
+
 def ad_log(rows: int, seed: int = 0) -> tuple[pa.Table, Array]:
     """(the log, each row's true click probability). Every seed draws from the same users and ads."""
     rng = np.random.default_rng(seed)
     user, ad = ((count * rng.random(rows) ** 2).astype(int) for count in (_USERS, _ADS))
     device, slot, hour = rng.integers(3, size=rows), rng.integers(3, size=rows), rng.integers(24, size=rows)
     topic, price = _AD_TOPIC[ad], np.round(_AD_PRICE[ad] * rng.uniform(0.8, 1.2, rows), 2)
-    logit = -2.6 + _AD_APPEAL[ad] - 0.25 * np.log(price) + np.array([0.5, 0.0, -0.4])[slot]
-    logit += 1.3 * (_LIKED[user] == topic[:, None]).any(1) + (_USER_TASTE[user] * _AD_TASTE[ad]).sum(1)
-    logit += 0.8 * ((DEVICES[device] == "phone") & (SLOTS[slot] == "feed")) + 1.0 * (
-        (TOPICS[topic] == "food") & (hour >= 17)
-    )
-    truth = sigmoid(logit)
+    truth = click_chance(user, device, hour, slot, topic, price, _AD_APPEAL[ad], _AD_TASTE[ad])
     columns = {
         "click": (rng.random(rows) < truth).astype(np.int8),
         "user_id": USERS["user_id"].take(user),

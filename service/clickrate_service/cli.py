@@ -1,6 +1,7 @@
 """The `clickrate` command: the model's commands, with `serve` and `demo`."""
 
 import logging
+import math
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,8 @@ from typing import Annotated
 import typer
 
 from clickrate.cli import Given, app
-from clickrate.errors import ClickrateError, needs_train_extra
+from clickrate.durations import seconds_of
+from clickrate.errors import ClickrateError, OptionError, needs_train_extra
 from clickrate.flags import with_flags
 from clickrate.options import checked
 from clickrate_service.settings import ENV_PREFIX, Settings
@@ -37,16 +39,37 @@ def demo(
     folder: Annotated[Path, typer.Option(metavar="DIR", help="Where the log and the model go.")] = Path("demo"),
     port: Annotated[int, typer.Option(metavar="N", envvar=f"{ENV_PREFIX}PORT")] = 8000,
     serving: Annotated[bool, typer.Option("--serve/--no-serve")] = True,
+    loop: Annotated[
+        bool, typer.Option("--loop", help="Also simulate visitors and learn from their clicks: the click rate rises.")
+    ] = False,
+    visit: Annotated[
+        str | None, typer.Option(metavar="URL", help="Only send the visitors, to a demo server that has --log-dir.")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="TIME", help="When the visitors stop. At Ctrl-C if left out.")
+    ] = None,
 ) -> None:
     """Generate a synthetic ad log, train on it and serve the model."""
     settings = checked(Settings, {"port": port, "workers": 1})
+    seconds = math.inf if duration is None else seconds_of(duration, "--for")
+    if [loop, visit is not None, not serving].count(True) > 1:
+        raise OptionError("--loop, --visit and --no-serve each say what the demo does; choose one")
+    if duration and not (loop or visit):
+        raise OptionError("--for says how long visitors come, and needs --loop or --visit")
     with needs_train_extra("demo"):
-        from clickrate_service.demo import curl, demo_models
+        from clickrate_service.demo.loop import run_loop
+        from clickrate_service.demo.model import demo_models, invitation
+        from clickrate_service.demo.visitors import send_visitors
+    if visit is not None:
+        send_visitors(visit, seconds)
+        return
     models = demo_models(folder)
-    if serving:
+    if loop:
+        run_loop(models, port, seconds)
+    elif serving:
         from clickrate_service.server import run
 
-        run(models, settings, when_ready=f"\nServing. Try this, or open http://127.0.0.1:{port}/docs\n\n{curl(port)}\n")
+        run(models, settings, when_ready=invitation(port))
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""`clickrate demo`."""
+"""The demo's log and model."""
 
 import json
 from pathlib import Path
@@ -39,5 +39,11 @@ def demo_models(folder: Path) -> Path:
     return models
 
 
-def curl(port: int) -> str:
-    return f"curl -s http://127.0.0.1:{port}/rank -H 'Content-Type: application/json' -d '{json.dumps(_REQUEST)}'"
+def invitation(port: int) -> str:
+    return f"""
+Serving. Try this, or open http://127.0.0.1:{port}/docs
+
+curl -s http://127.0.0.1:{port}/rank -H 'Content-Type: application/json' -d '{json.dumps(_REQUEST)}'
+
+To watch it learn from simulated clicks, stop it with Ctrl-C and run `make demo-loop`, or `clickrate demo --loop`.
+"""
