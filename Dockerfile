@@ -33,9 +33,10 @@ RUN python requirements.py server > requirements.txt \
  && find /opt/venv/lib/*/site-packages/numba /opt/venv/lib/*/site-packages/numpy -name tests -prune -exec rm -r {} +
 COPY --from=wheel /wheel /wheel
 COPY service/deploy/image/launcher.py service/deploy/image/precompile.py ./
-COPY tests/fixtures/format-1/models models
+COPY tests/fixtures/format-1/models every-kind
+COPY tests/fixtures/tables-1/models tables
 RUN pip --python /opt/venv/bin/python install --no-deps /wheel/*.whl \
- && /opt/venv/bin/python precompile.py models \
+ && /opt/venv/bin/python precompile.py every-kind tables \
  && install -m 755 launcher.py /opt/venv/bin/clickrate
 
 # The two runtimes install over each other, so one has to go first.
@@ -50,7 +51,8 @@ RUN stdlib="$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
  && rm -rf /usr/local/bin/pip* /usr/local/lib/python*/*-packages/* "$stdlib/ensurepip" \
  && python -m compileall -q -x '/(tests?|idlelib|lib2to3|tkinter|turtledemo)/' "$stdlib" \
  && useradd --uid 10001 --user-group --no-create-home --home-dir /tmp clickrate \
- && install -d -o 10001 -g 10001 /data /data/models
+ && install -d -o 10001 -g 10001 /data /data/models \
+ && install -d -o 10001 -g 10001 -m 750 /served
 ENV PATH=/opt/venv/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1 ORT_DISABLE_TELEMETRY=1
 USER 10001:10001
 ENTRYPOINT ["clickrate"]

@@ -1,4 +1,4 @@
-# `docker compose up` trains the demo model, serves it and monitors it. See docs/deployment.md.
+# `docker compose up` trains the demo model, serves it, learns from feedback and monitors it. See docs/deployment.md.
 name: clickrate
 
 x-confined: &confined
@@ -11,6 +11,11 @@ x-settings: &settings
   CLICKRATE_PRECISION:
   CLICKRATE_DEADLINE_MS:
   CLICKRATE_ALLOW_UNKNOWN_FIELDS:
+  CLICKRATE_ITEM_CACHE_MIB:
+  CLICKRATE_LOG_DIR: /served
+  CLICKRATE_LOG_MAX_AGE:
+  CLICKRATE_LOG_MAX_MIB:
+  CLICKRATE_EXPLORE:
 
 x-server: &server
   <<: *confined
@@ -19,7 +24,7 @@ x-server: &server
   restart: unless-stopped
   stop_grace_period: 30s
   environment: *settings
-  volumes: ["demo:/data:ro"]
+  volumes: ["demo:/data:ro", "demo-served:/served"]
   networks:
     default:
       aliases: [clickrate] # Prometheus scrapes every address that this name has
@@ -36,6 +41,20 @@ services:
     init: true # as process 1, Python would ignore SIGTERM
     network_mode: none
     volumes: ["demo:/data"]
+
+  learner:
+    <<: *confined
+    image: ${TRAINER_IMAGE:-localhost/clickrate-trainer}
+    pull_policy: never
+    # Quick turns, to be watched: the demo's visitors click at once.
+    command: learn /served --out /data/models ${LEARN_FLAGS:---every 15s --window 5s --threads 1}
+    init: true
+    restart: unless-stopped
+    stop_grace_period: 30s
+    network_mode: none
+    volumes: ["demo:/data", "demo-served:/served:ro"]
+    depends_on:
+      trainer: { condition: service_completed_successfully }
 
   server:
     <<: *server
@@ -57,16 +76,14 @@ services:
   traffic:
     <<: *confined
     profiles: [traffic]
-    image: ${SERVER_IMAGE:-localhost/clickrate}
+    image: ${TRAINER_IMAGE:-localhost/clickrate-trainer}
     pull_policy: never
-    entrypoint: [python, /traffic.py]
-    command: [/data/synthetic_ads.csv, "http://server:8000"]
+    command: demo --visit http://server:8000
     init: true
     read_only: true
-    healthcheck: { disable: true }
+    tmpfs: [/tmp]
     environment:
       CLICKRATE_TOKEN:
-    volumes: ["demo:/data:ro", "./service/deploy/traffic.py:/traffic.py:ro"]
     depends_on: [server]
 
   prometheus:
@@ -92,4 +109,5 @@ services:
 
 volumes:
   demo:
+  demo-served:
   prometheus:

@@ -116,10 +116,15 @@ def check_serving(engine: str, compose: list[str]) -> None:
     run(*trainer, "train", "/data/synthetic_ads.csv", "--out=/data/models")
     second = eventually(lambda: {ask("server", "/predict", REQUEST)["model_version"]} - {first["model_version"]})
     claim(second, f"a newly trained version goes live: {second}")
+    run(*compose, "up", "--detach", "--no-build", "--no-deps", "learner")
+    learned = eventually(lambda: {ask("server", "/predict", REQUEST)["model_version"]} - second, seconds=300)
+    claim(learned, f"the learner's version goes live: {learned}")
+    ranked = ask("server", "/rank", {"context": {"user_id": "u17"}, "candidates": {"ad_id": ["a3", "a9", "a999"]}})
+    claim(ranked and ranked["unknown"] == [2], f"it ranks by ids: {ranked}")
     # What the image holds is there as links, so a file is a kernel that was compiled since.
     links, files = (run(engine, "exec", server, "find", "/dev/shm", "-name", "*.nbc", "-type", kind) for kind in "lf")
     claim(links and not files, f"no kernel was compiled {files}")
-    claim(not run(*compose, "logs", "traffic"), "no request of the demo traffic failed")
+    claim("warning" not in run(*compose, "logs", "traffic"), "no request of the demo traffic failed")
 
 
 def check_monitoring(compose: list[str], grafana: bool) -> None:
@@ -136,7 +141,7 @@ def check_monitoring(compose: list[str], grafana: bool) -> None:
     if grafana:
         run(*compose, "up", "--detach", "--no-deps", "grafana")
         claim(eventually(lambda: ask("grafana", "/api/dashboards/uid/clickrate")), "Grafana has the dashboard")
-    run(*compose, "rm", "--stop", "--force", "traffic")
+    run(*compose, "rm", "--stop", "--force", "traffic", "learner")
 
 
 def check_own_log(engine: str, compose: list[str], own: list[str], logs: Path) -> None:
@@ -144,11 +149,12 @@ def check_own_log(engine: str, compose: list[str], own: list[str], logs: Path) -
     rows = (f"{int(row % 7 == 0)},shop{row % 10}\n" for row in range(2000))
     (logs / "clicks.csv").write_text("bought,shop\n" + "".join(rows))
     (logs / "clicks.csv").chmod(0o644)
-    run(*own, "up", "--detach", "--no-build", "server")
+    run(*own, "up", "--detach", "--no-build", "server", "learner")
     status = run(engine, "wait", run(*own, "ps", "--all", "--quiet", "trainer"))
     claim(status == "0", "own-log.yml trains on another log")
     reply = eventually(lambda: ask("server", "/predict", {"impressions": [{"shop": "shop7"}]}))
     claim(reply, f"it serves that: {reply}")
+    claim(eventually(lambda: "No new rows" in run(*own, "logs", "learner")), "its learner waits for feedback")
     demo = run(*compose, "run", "--rm", "--no-deps", "-T", "trainer", "versions", "/data/models")
     claim(reply["model_version"] not in demo, "its versions are apart from the demo's")
 
@@ -192,6 +198,7 @@ def main() -> None:
         os.environ.update(free_ports("SERVER_PORT", "PROMETHEUS_PORT", "GRAFANA_PORT"))
         os.environ.update(SERVER_IMAGE=IMAGES["server"], TRAINER_IMAGE=IMAGES["trainer"])
         os.environ.update(LOGS=str(logs), TRAIN_FLAGS="--label bought --epochs 2")
+        os.environ.update(LEARN_FLAGS="--every 5s --window 2s --threads 1")
         project = [f"--project-name=clickrate-check-{os.getpid()}", f"--env-file={os.devnull}"]
         compose = [*command, *project, "--profile=traffic", "--file=docker-compose.yml"]
         own = [*compose, "--file=service/deploy/own-log.yml"]

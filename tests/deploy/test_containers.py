@@ -15,12 +15,13 @@ KUBERNETES = ROOT / "service/deploy/kubernetes"
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 RESOURCES = {
-    resource["kind"]: resource
+    (resource["kind"], resource["metadata"]["name"]): resource
     for name in yaml.safe_load((KUBERNETES / "kustomization.yaml").read_text())["resources"]
     for resource in yaml.safe_load_all((KUBERNETES / name).read_text())
 }
-SERVER = RESOURCES["Deployment"]["spec"]["template"]["spec"]
-TRAINER = RESOURCES["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+SERVER = RESOURCES["Deployment", "clickrate"]["spec"]["template"]["spec"]
+LEARNER = RESOURCES["Deployment", "clickrate-learner"]["spec"]["template"]["spec"]
+TRAINER = RESOURCES["CronJob", "clickrate-retrain"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
 
 
 def test_the_default_target_serves_and_compose_builds_only_targets_that_exist() -> None:
@@ -54,7 +55,7 @@ def test_ports_are_published_on_loopback_only() -> None:
 
 
 def test_compose_mounts_only_files_that_exist() -> None:
-    sources = [volume.partition(":")[0] for service in SERVICES.values() for volume in service["volumes"]]
+    sources = [volume.partition(":")[0] for service in SERVICES.values() for volume in service.get("volumes", ())]
 
     assert [source for source in sources if source.startswith(".") and not (ROOT / source).exists()] == []
 
@@ -67,7 +68,7 @@ def test_every_variable_is_a_setting() -> None:
     assert used <= {"models", *(field.name for field in fields(Settings))}
 
 
-@pytest.mark.parametrize("pod", [SERVER, TRAINER], ids=["server", "trainer"])
+@pytest.mark.parametrize("pod", [SERVER, TRAINER, LEARNER], ids=["server", "trainer", "learner"])
 def test_pods_are_confined(pod: dict[str, Any]) -> None:
     assert pod["securityContext"]["runAsNonRoot"]
     assert pod["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
@@ -80,9 +81,34 @@ def test_pods_are_confined(pod: dict[str, Any]) -> None:
         }
 
 
-def test_servers_cannot_write_to_models() -> None:
-    assert [mount["readOnly"] for mount in SERVER["containers"][0]["volumeMounts"]] == [True]
-    assert SERVICES["server"]["volumes"] == ["demo:/data:ro"]
+def test_servers_write_only_the_served_log_and_the_learner_only_models() -> None:
+    def writable(pod: dict[str, Any]) -> list[str]:
+        return [mount["name"] for mount in pod["containers"][0]["volumeMounts"] if not mount.get("readOnly")]
+
+    assert (writable(SERVER), writable(LEARNER)) == (["served"], ["models", "scratch"])
+    assert SERVICES["server"]["volumes"] == ["demo:/data:ro", "demo-served:/served"]
+    assert SERVICES["learner"]["volumes"] == ["demo:/data", "demo-served:/served:ro"]
+
+
+def test_the_learner_reads_what_the_servers_log_as_their_user() -> None:
+    variables = {variable["name"]: variable["value"] for variable in SERVER["containers"][0]["env"]}
+    claims = {name for kind, name in RESOURCES if kind == "PersistentVolumeClaim"}
+
+    assert LEARNER["containers"][0]["args"][:2] == ["learn", variables["CLICKRATE_LOG_DIR"]]
+    assert LEARNER["securityContext"] == SERVER["securityContext"]
+    for pod in (SERVER, LEARNER):
+        assert {each["persistentVolumeClaim"]["claimName"] for each in pod["volumes"][:2]} == claims - {
+            "clickrate-logs"
+        }
+
+
+def test_a_server_has_memory_for_the_item_caches_of_three_versions() -> None:
+    (container,) = SERVER["containers"]
+    workers = next(int(each["value"]) for each in container["env"] if each["name"] == "CLICKRATE_WORKERS")
+
+    limit_mib = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) * 1024
+
+    assert limit_mib >= 2048 + workers * 3 * Settings().item_cache_mib
 
 
 def test_a_pod_is_not_killed_before_its_requests_have_ended() -> None:
@@ -100,5 +126,5 @@ def test_retraining_succeeds_whenever_it_published(status: int, succeeds: bool) 
 
     done = subprocess.run([shell, flags, clickrate + script, name, "--int8"], capture_output=True, text=True)
 
-    assert done.stdout.splitlines() == ["prune /data/models --keep 7", "train /logs --out /data/models --int8"]
+    assert done.stdout.splitlines() == ["prune /data/models --keep 15", "train /logs --out /data/models --int8"]
     assert (done.returncode == 0) == succeeds

@@ -4,4 +4,4 @@ namespace: clickrate
 labels:
   - pairs: { app.kubernetes.io/name: clickrate }
     includeSelectors: true
-resources: [namespace.yaml, volumes.yaml, server.yaml, scaling.yaml, retrain.yaml]
+resources: [namespace.yaml, volumes.yaml, server.yaml, scaling.yaml, retrain.yaml, learner.yaml]

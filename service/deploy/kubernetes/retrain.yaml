@@ -28,12 +28,12 @@ spec:
             - name: trainer
               image: localhost/clickrate-trainer
               # Pruning comes first, so that a full volume cannot stop it. Status 3 is a version that was published
-              # but not made live, and a retry would only publish it again.
+              # but not made live, and a retry would only publish it again. Of the 15, up to 8 are the learner's.
               command:
                 - sh
                 - -ec
                 - |
-                  clickrate prune /data/models --keep 7
+                  clickrate prune /data/models --keep 15
                   clickrate train /logs --out /data/models "$@" || [ $? -eq 3 ]
                 - retrain
               args: [--threads, "4"]

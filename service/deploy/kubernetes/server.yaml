@@ -22,6 +22,8 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
       topologySpreadConstraints:
         - maxSkew: 1
@@ -38,6 +40,7 @@ spec:
             - { name: CLICKRATE_WORKERS, value: "2" }
             # Requests go on arriving until every proxy has dropped the endpoint.
             - { name: CLICKRATE_DRAIN_SECONDS, value: "10" }
+            - { name: CLICKRATE_LOG_DIR, value: /served }
           envFrom:
             - secretRef: { name: clickrate, optional: true }
           ports:
@@ -55,17 +58,21 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
           resources:
-            requests: { cpu: "2", memory: 2Gi }
-            limits: { memory: 2Gi } # a CPU limit would throttle, and that shows in p99
+            # 2 GiB, and for each worker an item cache of 512 MiB for each of three versions: live, canary and loading.
+            requests: { cpu: "2", memory: 5Gi }
+            limits: { memory: 5Gi } # a CPU limit would throttle, and that shows in p99
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: models, mountPath: /data/models, readOnly: true }
+            - { name: served, mountPath: /served }
       volumes:
         - name: models
           persistentVolumeClaim: { claimName: clickrate-models, readOnly: true }
+        - name: served
+          persistentVolumeClaim: { claimName: clickrate-served }
 ---
 apiVersion: v1
 kind: Service

@@ -17,3 +17,13 @@ spec:
   accessModes: [ReadWriteMany]
   resources:
     requests: { storage: 50Gi }
+---
+# The served log. Its default bound is 10 GiB, which 20 workers can pass by 3.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: clickrate-served
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: { storage: 15Gi }
