@@ -85,16 +85,23 @@ def main():
         folder = Path(name)
         workload.write_bodies(folder / "one", rng, 2000, 1, ())
         workload.write_bodies(folder / "hundred", rng, 100, 100, ())
+        workload.write_bodies(folder / "shared", rng, 100, 200, CONTEXT)
         write_rankings(folder / "ids", rng, 500, 20)
         write_rankings(folder / "few", rng, 50, 5)
+        write_rankings(folder / "all", rng, 500, None)
         table("Requests a second", "Without the log", "With it", "Cost")
         loads = {
             "/predict, one impression, 64 connections": ("/predict", folder / "one", 64),
             "/predict, one impression, one connection": ("/predict", folder / "one", 1),
             "/predict, 100 impressions": ("/predict", folder / "hundred", 8),
+            "/predict, 200 with a shared context": ("/predict", folder / "shared", 8),
         }
         serving_cost(flat, loads, folder / "served", rounds)
-        loads = {"/rank, 20 of 500 ids": ("/rank", folder / "ids", 8), "/rank, 5 of 50": ("/rank", folder / "few", 8)}
+        loads = {
+            "/rank, 20 of 500 ids": ("/rank", folder / "ids", 8),
+            "/rank, 5 of 50 ids": ("/rank", folder / "few", 8),
+            "/rank, all of 500 ids": ("/rank", folder / "all", 8),
+        }
         serving_cost(with_table, loads, folder / "served", rounds)
         joining_speed(folder / "joined", rng)
 

@@ -13,12 +13,12 @@ from clickrate.errors import DataError
 from clickrate.hardware import allowed_cpus, allowed_memory
 
 Database = duckdb.DuckDBPyConnection
-_MOST_BYTES, _BYTES_A_THREAD = 2**30, 2**28
+_FEWEST_BYTES, _MOST_BYTES, _BYTES_A_THREAD = 2**27, 2**30, 2**28
 
 
 @contextmanager
 def database(scratch: Path | None) -> Iterator[Database]:
-    memory = min(allowed_memory() // 4, _MOST_BYTES)
+    memory = min(max(allowed_memory() // 8, _FEWEST_BYTES), _MOST_BYTES)  # it reserves about twice what it uses
     try:
         spill = tempfile.TemporaryDirectory(prefix="clickrate-join-", dir=scratch)
     except OSError as error:
@@ -35,7 +35,10 @@ def database(scratch: Path | None) -> Iterator[Database]:
         connection.execute("set enable_progress_bar = false")
         try:
             yield connection
-        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        except duckdb.OutOfMemoryException as error:  # which it also raises when it cannot spill
+            why = str(error).partition("\n")[0]
+            raise DataError(f"the join needs more memory, or more room in --scratch: {why}") from None
+        except duckdb.IOException as error:
             raise no_room(scratch, str(error).partition("\n")[0]) from None
 
 

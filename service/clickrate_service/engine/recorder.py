@@ -25,8 +25,9 @@ from clickrate_service.models.watcher import ModelWatcher
 from clickrate_service.monitoring.counters import WorkerCounters
 from clickrate_service.settings import Settings
 
-# A busy worker gathers for this long, as a write costs more than a small request. One that was idle writes at once.
-_GATHERING_SECONDS, _IDLE_SECONDS = 0.01, 0.0005
+# A write costs more than a small request, so a worker leaves this long between two, by whether it is busy.
+_BUSY_GAP_SECONDS, _QUIET_GAP_SECONDS = 0.01, 0.003
+_IDLE_SECONDS = 0.0005  # a worker that waited this long for a request is not busy
 
 
 class Recorder:
@@ -36,7 +37,7 @@ class Recorder:
         self._new_id = map(f"{secrets.token_hex(8)}-%x".__mod__, count()).__next__
         self._gathered: list[Served] = []
         self._timer: asyncio.Handle | None = None
-        self._last_added = 0.0
+        self._last_added = self._last_flushed = 0.0
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -62,11 +63,15 @@ class Recorder:
             self._give(served)
             return
         self._gathered.append(served)
-        if served.batch[0].arrived - self._last_added > _IDLE_SECONDS:
-            self._loop.call_soon(self._flush)  # after the replies
-        elif not self._timer:
-            self._timer = self._loop.call_later(_GATHERING_SECONDS, self._flush)
-        self._last_added = perf_counter()
+        now = perf_counter()
+        if not self._timer:
+            gap = (
+                _QUIET_GAP_SECONDS if served.batch[0].arrived - self._last_added > _IDLE_SECONDS else _BUSY_GAP_SECONDS
+            )
+            self._timer = self._loop.call_later(
+                max(self._last_flushed + gap - now, 0), self._flush
+            )  # after the replies
+        self._last_added = now
 
     def _give(self, job: Job) -> None:
         if job.entries:
@@ -78,6 +83,7 @@ class Recorder:
         if self._timer:
             self._timer.cancel()
         gathered, self._gathered, self._timer = self._gathered, [], None
+        self._last_flushed = perf_counter()
         alike: dict[object, list[Served]] = {}
         for each in gathered:
             columns = each.cells.columns if isinstance(each.cells, Candidates) else None
