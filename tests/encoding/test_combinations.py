@@ -74,6 +74,24 @@ def test_what_only_a_visits_own_clicks_tell_is_not_chosen_for_later_rows():
     assert found(fitted(pa.table(columns | {"time": 1_700_000_000 + 500 * np.arange(6000)}))) == []
 
 
+def test_a_log_that_is_cut_for_each_user_counts_as_cut_in_time():
+    rng, row = np.random.default_rng(0), np.arange(8000)
+    columns = {
+        "user": np.char.add("u", (row // 100).astype(str)),
+        "page": np.char.add("p", (row // 10 % 10).astype(str)),
+    }
+    clicks = rng.random(8000) < rng.choice([0.05, 0.6], 800)[row // 10]
+    table = pa.table(columns | {"time": 1_700_000_000 + row, "click": clicks.astype(int)})
+
+    at_random, by_user = (
+        PNNClassifier(**SMALL | {"epochs": 1}).fit(table.filter(~held), valid=table.filter(held))
+        for held in (rng.random(8000) < 0.2, row % 100 >= 80)
+    )
+
+    assert found(at_random)[0] == "user x page"
+    assert found(by_user) == []
+
+
 def test_a_combination_with_too_many_values_is_passed_over(monkeypatch):
     monkeypatch.setattr(combination_search, "MOST_VALUES", 500)
 

@@ -15,6 +15,7 @@ from clickrate.training.data.split import TRAIN, Split
 from clickrate.training.machine import Machine
 
 _CLICKS_SOUGHT_IN = 20  # times the sample's rows
+_LATER_SHARE = 0.9
 
 
 def with_combinations(frame: Encoder, parsed: ParsedLog, split: Split, most: int, machine: Machine) -> Encoder:
@@ -42,12 +43,21 @@ def _sample(parsed: ParsedLog, split: Split, size: int) -> Array:
 def _fifths(parsed: ParsedLog, split: Split, rows: Array) -> Array:
     """Spans of time, if the model is to score later rows: what only a visit's own clicks tell is then of no use."""
     if split.time_column is not None:
-        times, held_out = (
-            np.nan_to_num(parsed.cells.words[each, split.time_column].view(np.float64))
-            for each in (rows, split.held_out)
-        )
-        ends = np.quantile(times, np.arange(1, FIFTHS) / FIFTHS)
-        if np.median(held_out) > ends[-1] > ends[0]:
-            return np.asarray(ends.searchsorted(times), np.uint8)
+        words = parsed.cells.take(np.append(rows, split.held_out[:: len(split.held_out) // len(rows) + 1])).words
+        times = words[:, split.time_column].view(np.float64)
+        known = np.isfinite(times)
+        training = np.arange(len(words))[known] < len(rows)
+        if any(_held_out_are_later(own[known], times[known], training) for own in (np.zeros(len(words)), *words.T)):
+            ends = np.quantile(times[known][training], np.arange(1, FIFTHS) / FIFTHS)
+            return np.asarray(ends.searchsorted(times[: len(rows)]), np.uint8)
     fifths: Array = split.fifths[rows]
     return fifths
+
+
+def _held_out_are_later(groups: Array, times: Array, training: Array) -> bool:
+    """Than the training rows of their group. A log may be cut at one moment, or at one for each user."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    counts, sums = (np.bincount(numbers, each)[numbers] for each in (training, times * training))
+    judged = ~training & (counts > 0)
+    later = (times * counts > sums + counts / 2)[judged]
+    return bool(judged.sum() > (~training).sum() / 2 and later.mean() > _LATER_SHARE)
