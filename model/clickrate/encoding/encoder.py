@@ -60,7 +60,9 @@ class Encoded(NamedTuple):
 class Encoder:
     slots: Array  # (F, 9) int64, see lookup.py
     edges: Array  # (F, BUCKETS) float32 between the buckets of a number
-    scaling: Array  # (F, 2) float64: what to subtract from a magnitude, and what to multiply it (or a weight) by
+    # (F, 2) float64: what to subtract from a magnitude, and what to multiply it by. Of a list: whether its members are
+    # averaged, and what to multiply their weights by.
+    scaling: Array
     standards: Array  # (rows, 2) float32: the same for a vector's components, by their rows of the table
     vocabulary: Array  # see vocabulary.py
     positions: Positions = NO_POSITIONS

@@ -69,6 +69,7 @@ def frame_encoder(schema: Schema, sample: Cells, options: Options) -> Encoder:
     for slot, (column, kind) in enumerate(slots[:, [COLUMN, KIND]].tolist()):
         if kind not in (LIST_SLOT, NUMBER_SLOT, MINMAX_SLOT):
             continue
+        scaling[slot, 0] = kind == LIST_SLOT and schema.fields[column].table is not None
         words = sample.words[:, column].copy()
         present = words[words != MISSING]
         if not len(present):

@@ -30,18 +30,22 @@ _MAGNITUDE, _RATE, _UNSEEN = range(3)  # of a bag's summary
 
 @inlined
 def _fill_members(
-    heap: Array, start: int, slot: int, slots: Array, gain: float, vocabulary: Array, fifth: int,
+    heap: Array, start: int, slot: int, slots: Array, scaling: Array, vocabulary: Array, fifth: int,
     members: Array, weights: Array, summary: Array,
 ) -> int:  # fmt: skip
+    """An averaged list gives its members' mean alone. A history's length and sum would tell a user's rows apart."""
     length, rates, unseen, ignored_bits = as_int(heap[start]), 0.0, 0, ignored_bits_of(slot, slots)
+    averaged, gain = scaling[0] != 0, scaling[1]
     for index in range(length):
         key = slot_key(heap[start + 1 + 2 * index], slot, slots)
         own_row, rate, _ = unpacked(fitted_payload(vocabulary, key, ignored_bits, fifth))
         weight = min(max(np.uint64(heap[start + 2 + 2 * index]).view(float64) * gain, -_MAX_WEIGHT), _MAX_WEIGHT)
         members[index] = own_row if own_row > 0 else slots[slot, FIRST_ROW] + UNSEEN_ROW
-        weights[index] = weight / np.sqrt(length)
+        weights[index] = weight / (length if averaged else np.sqrt(length))
         rates, unseen = rates + rate * weight, unseen + (own_row == 0)
     summary[_MAGNITUDE], summary[_RATE], summary[_UNSEEN] = np.log(float64(length)), rates / length, unseen / length
+    if averaged:
+        summary[_MAGNITUDE] = summary[_RATE] = 0
     return length
 
 
@@ -85,7 +89,7 @@ def look_up_lists(
                     )
                 else:
                     count = _fill_members(
-                        heap, start, slot, slots, scaling[slot, 1], vocabulary, fifth,
+                        heap, start, slot, slots, scaling[slot], vocabulary, fifth,
                         members[filled:], weights[filled:], summary,
                     )  # fmt: skip
                 owners[filled : filled + count] = bag

@@ -19,6 +19,7 @@ from clickrate.errors import TrainingError
 from clickrate.field_kinds import MINMAX_SLOT
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
+from clickrate.nn.histories import emphasise_histories
 from clickrate.nn.pnn import PNN, FactorizationMachine
 from clickrate.options import Options
 from clickrate.schema import Schema
@@ -177,6 +178,7 @@ class Stages:
         for first in slots[slots[:, KIND] == MINMAX_SLOT, FIRST_ROW]:  # serving adds these rows like any other
             table[first : first + FIRST_BUCKET_ROW + BUCKETS] = 0
         torch.nn.init.constant_(self._pnn.output.bias, self.base_logit)
+        emphasise_histories(self._pnn, self.schema, self.split.epoch_rows)
         weights = Weights(table, np.empty(0, np.float32), dense_state(self._pnn))
         return self._pretrained(weights, console) if self.options.pretrain_epochs else weights
 
