@@ -19,7 +19,6 @@ DENSE_WEIGHTS = "checkpoint.npz"  # the rest of the torch state
 TORCHSCRIPT = "model.pt"
 WHOLE_GRAPH = "model.onnx"  # ids to logits, for use elsewhere; serving runs the three below
 GENERAL_GRAPH, FOLDED_GRAPH, INT8_GRAPH = "general.onnx", "folded.onnx", "int8.onnx"
-TAIL_GRAPH = "tail.onnx"
 
 
 def checksum(path: Path) -> str:
