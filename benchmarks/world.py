@@ -23,6 +23,7 @@ class World:
         self._taste = (rng.normal(size=(8, TASTES))[segment] + rng.normal(0, 0.7, (USERS, TASTES))) / 2.2
         self._style = (rng.normal(size=(12, TASTES))[topic] + rng.normal(0, 0.5, (count, TASTES))) / 2
         self._appeal = rng.normal(0, 0.3, 80)[advertiser] - 0.2 * (np.log(price) - 3) + rng.normal(0, 0.6, count)
+        self.bids = rng.lognormal(0, 0.3, count).round(2)
         self.users = pd.DataFrame({"user_id": _named("u", range(USERS)), "segment": _named("s", segment)})
         attributes = {"topic": _named("t", topic), "advertiser": _named("v", advertiser), "price": price}
         self.ads = pd.DataFrame({"ad_id": _named("a", range(count)), **attributes})
@@ -34,8 +35,7 @@ class World:
     def log(self, hour, requests=1000, level=1.0):
         """One hour, in which each request shows the five of eight ads that look best. `level` scales every ctr."""
         rng, slots = self.rng, len(SEEN)
-        running = np.arange(ADS_AN_HOUR * (hour + 1), ADS_AN_HOUR * (hour + 1 + LIFE_HOURS))
-        users, offered = rng.integers(USERS, size=requests), rng.choice(running, (requests, 8))
+        users, offered = rng.integers(USERS, size=requests), rng.choice(_running(hour), (requests, 8))
         guess = np.log(self.ctr(users[:, None], offered)) + rng.normal(0, 0.8, offered.shape)
         slates = np.take_along_axis(offered, np.argsort(-guess)[:, :slots], 1)
         shuffled = rng.random(requests) < 0.1
@@ -53,6 +53,26 @@ class World:
                 "click": clicks.ravel().astype(int),
             }
         )
+
+    def with_tables(self, log):
+        return log.merge(self.ads, how="left").merge(self.users, how="left")
+
+    def judge(self, predict, hour, requests=200, candidates=200, top=5):
+        """(the true value of the top ads by score times bid, as a share of the best; predicted over true ctr)"""
+        rng = np.random.default_rng(hour)
+        users = rng.integers(USERS, size=requests)
+        ads = np.array([rng.choice(_running(hour), candidates, replace=False) for _ in users])
+        asked = pd.DataFrame({"user_id": _named("u", users.repeat(candidates)), "ad_id": _named("a", ads.ravel())})
+        scores = predict(self.with_tables(asked).assign(time=None, position=None)).reshape(ads.shape)
+        true, bids = self.ctr(users[:, None], ads), self.bids[ads]
+        chosen, best = (
+            np.take_along_axis(true * bids, np.argsort(-ctr * bids)[:, :top], 1).sum() for ctr in (scores, true)
+        )
+        return float(chosen / best), float(scores.sum() / true.sum())
+
+
+def _running(hour):
+    return np.arange(ADS_AN_HOUR * (hour + 1), ADS_AN_HOUR * (hour + 1 + LIFE_HOURS))
 
 
 def _named(prefix, numbers):

@@ -40,7 +40,42 @@ th, td { text-align: left; padding: .2rem 1.4rem .2rem 0; border-bottom: 1px sol
 
 
 def write_report(trained: TrainedModel, model: WholeModel, version: str, path: Path) -> None:
-    record, evidence, slots = trained.record, trained.evidence, trained.schema.slots
+    record = trained.record
+    # They would be a third of a learner's turn, and change little in one.
+    plots = f"<p>It continues {escape(str(record.continues))} by one turn of a learner, which draws no plots.</p>"
+    plots = plots if trained.is_turn else _plots(trained, model)
+    position = ""
+    if record.position and record.validation_without_position:
+        position = (
+            "<h2>Without position</h2><p>The figures above count each row's slot, which ranking does not know. "
+            f"These put every row in the average slot.</p>{_figures(record.validation_without_position)}"
+            f"<p>{escape(str(record.position))}</p>"
+        )
+    options = ", ".join(f"{key} = {value}" for key, value in record.options.items() if value is not None)
+    refitted = " It then learned from the validation rows too." if record.refitted else ""
+    path.write_text(
+        f"""<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<title>clickrate {escape(version)}</title><style>{_CSS}</style><h1>Version {escape(version)}</h1>
+<p>Trained on {record.rows:,} rows, and measured at epoch {record.best_epoch:.1f} on validation rows
+({escape(record.held_out)}).
+Always predicting the base rate gives a log loss of {record.base_log_loss:.4f}.{refitted}</p>
+{_figures(record.validation)}{position}
+{plots}
+<h2>Schema</h2>{_table(schema_rows(trained.schema, {}))}
+<h2>Options</h2><p>{escape(options)}</p></html>
+""",
+        encoding="utf-8",
+    )
+
+
+def _figures(figures: Figures) -> str:
+    known = {key.replace("_", " "): value for key, value in figures if value is not None}
+    return _table([known, [f"{value:,}" if isinstance(value, int) else f"{value:.4f}" for value in known.values()]])
+
+
+def _plots(trained: TrainedModel, model: WholeModel) -> str:
+    evidence, slots = trained.evidence, trained.schema.slots
     rows = np.random.default_rng(0).permutation(len(evidence.scored.labels))[: _ATTRIBUTION_CELLS // len(slots)]
     encoded = trained.state.encoder.encode(evidence.cells.take(rows))
     importance, pairs = attribution(model, encoded)
@@ -75,34 +110,7 @@ def write_report(trained: TrainedModel, model: WholeModel, version: str, path: P
                 _pairs(names, pairs[np.ix_(top, top)]),
             ),
         ]
-    position = ""
-    if record.position and record.validation_without_position:
-        position = (
-            "<h2>Without position</h2><p>The figures above count each row's slot, which ranking does not know. "
-            f"These put every row in the average slot.</p>{_figures(record.validation_without_position)}"
-            f"<p>{escape(str(record.position))}</p>"
-        )
-    options = ", ".join(f"{key} = {value}" for key, value in record.options.items() if value is not None)
-    refitted = " It then learned from the validation rows too." if record.refitted else ""
-    path.write_text(
-        f"""<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<title>clickrate {escape(version)}</title><style>{_CSS}</style><h1>Version {escape(version)}</h1>
-<p>Trained on {record.rows:,} rows, and measured at epoch {record.best_epoch:.1f} on validation rows
-({escape(record.held_out)}).
-Always predicting the base rate gives a log loss of {record.base_log_loss:.4f}.{refitted}</p>
-{_figures(record.validation)}{position}
-<div class="plots">{"".join(quality)}</div><div class="plots">{"".join(fields)}</div>
-{combinations}<h2>Schema</h2>{_table(schema_rows(trained.schema, {}))}
-<h2>Options</h2><p>{escape(options)}</p></html>
-""",
-        encoding="utf-8",
-    )
-
-
-def _figures(figures: Figures) -> str:
-    known = {key.replace("_", " "): value for key, value in figures if value is not None}
-    return _table([known, [f"{value:,}" if isinstance(value, int) else f"{value:.4f}" for value in known.values()]])
+    return "".join(f'<div class="plots">{"".join(sections)}</div>' for sections in (quality, fields)) + combinations
 
 
 def _combinations(names: list[str], importance: Array) -> str:

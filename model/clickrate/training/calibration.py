@@ -8,6 +8,7 @@ from clickrate.training.data.exposure import InSlots
 
 # How far a trained model is expected to be off, before any held-out click is seen.
 _SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.2
+_CONTINUED_SLOPE_SPREAD = 0.03  # its parent was calibrated
 _NEWTON_STEPS = 12
 
 
@@ -21,7 +22,8 @@ def calibration_of(
         squares = clicks @ training.weights if training.report_rows is None else clicks.sum()
         level *= max(0.0, 1 - squares / max((level * clicks.sum()) ** 2, 1e-12))
     logits, labels, weights = validation.network_logits + level, validation.labels, validation.weights
-    slope, shift = calibrate(logits, labels, weights, max_drift, validation.report_rows, validation.factors)
+    spread = _CONTINUED_SLOPE_SPREAD if continued else _SLOPE_SPREAD
+    slope, shift = calibrate(logits, labels, weights, max_drift, validation.report_rows, validation.factors, spread)
     return slope, shift + slope * level
 
 
@@ -32,6 +34,7 @@ def calibrate(
     max_drift: float = np.inf,
     report_rows: Array | None = None,
     factors: Array | float = 1.0,
+    slope_spread: float = _SLOPE_SPREAD,
 ) -> tuple[float, float]:
     """(slope, shift). The mean logit moves by `max_drift` at most. `factors` are those of the rows' slots."""
     weights, labels = weights.astype(np.float64) * factors, labels / factors  # a click in a low slot stands for several
@@ -43,7 +46,7 @@ def calibrate(
     else:  # the impressions of a row share what the model misses about it
         misses = np.bincount(report_rows, weights * (labels - scores))
         weights *= (weights @ spread) / max(misses @ misses, weights @ spread)
-    slope = _slope(logits.astype(np.float64), labels, weights)
+    slope = _slope(logits.astype(np.float64), labels, weights, slope_spread)
 
     observed = (min(weights @ labels, weights.sum()) + 0.5) / (weights.sum() + 1)
     wanted, noise = shift_to_mean(logits, weights, observed), 1 / (weights @ spread)
@@ -53,9 +56,9 @@ def calibrate(
     return slope, shift_to_mean(slope * logits, weights, mean)
 
 
-def _slope(logits: Array, labels: Array, weights: Array) -> float:
+def _slope(logits: Array, labels: Array, weights: Array, spread: float) -> float:
     centred = np.stack([logits - np.average(logits, weights=weights), np.ones(len(logits))])
-    change, precision = np.zeros(2), np.diag([_SLOPE_SPREAD**-2, _SHIFT_SPREAD**-2])
+    change, precision = np.zeros(2), np.diag([spread**-2, _SHIFT_SPREAD**-2])
     for _ in range(_NEWTON_STEPS):
         scores = sigmoid(logits + change @ centred)
         gradient = centred @ (weights * (scores - labels)) + precision @ change

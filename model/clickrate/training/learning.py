@@ -81,8 +81,9 @@ def learn_rows(
     weights, tally = progress.best, stages.fitted.encoder.new_tally()
     logits, training, slope, shift = stages.held_out_logits(weights, tally), stages.training_sample(weights), 1.0, 0.0
     if options.calibrate:
+        is_step = bool(continuation and continuation.is_one_pass)
         max_drift = _max_drift(schema, split, tally, len(parsed.ends) > 1 and bool(parsed.labels[split.held_out].any()))
-        slope, shift = calibration_of(training, stages.validation(logits), stages.base_logit, max_drift, bool(earlier))
+        slope, shift = calibration_of(training, stages.validation(logits), stages.base_logit, max_drift, is_step)
     logits, training = (slope * logits + shift).astype(np.float32), training.rescaled(slope, shift)
     validation = stages.validation(logits)
     figures, without_position = validation.figures(), validation.without_position().figures() if position else None

@@ -209,7 +209,8 @@ class Stages:
         return loss, score
 
     def _batch_maker(self) -> BatchMaker:
-        return BatchMaker(self.parsed, self.split, self.schema, self.fitted, self.exposure)
+        height_gain = self._parent.height_gain if self._parent else 1.0
+        return BatchMaker(self.parsed, self.split, self.schema, self.fitted, self.exposure, height_gain)
 
     def _training_batches(self, stage: int, size: int) -> Iterator[Array]:
         return in_batches(shuffled_rows(self.split, 3 * self.options.seed + stage), size)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from clickrate.logs.log import Log
 from clickrate.options import Options
+from clickrate.served.as_log import ServedLog
 from clickrate.training.console import Console
 from clickrate.training.continuing.continuation import Continuation
 from clickrate.training.data.copies import Twins
@@ -22,6 +23,8 @@ _TURNS_IN_LEDGER = 24
 def learn_turn(parent: Parent, log: Log, elapsed_seconds: float, options: Options, machine: Machine) -> TrainedModel:
     """The earlier rows count `options.decay` times for each day that has elapsed."""
     schema = parent.manifest.fields
+    if isinstance(log, ServedLog):  # servers may explore, though the first log marked no rows
+        schema = replace(schema, shuffled=schema.shuffled or log.shuffled)
     parsed = parse_logs([log], schema, options.scratch, Console(False).bar("", ""))
     if len(parsed.labels) < _FEWEST_ROWS:
         raise TooFewRowsError(f"a turn needs {_FEWEST_ROWS} rows, and has {len(parsed.labels)}")

@@ -17,7 +17,8 @@ from clickrate.training.trained_model import Parent
 
 _LARGE_SHARE = 0.2  # of all rows: from here on, the new ones are a log in their own right
 _BATCH_ROWS, _FEWEST_STEPS = 512, 16
-_DENSE_RATE, _EMBEDDING_RATE = 0.25, 0.7  # of the usual ones, for a small share
+_DENSE_RATE, _EMBEDDING_RATE, _L2 = 0.25, 0.4, 0.5  # of the usual ones, for a small share
+_HEIGHT_GAIN = 2.5  # a network that already predicts clicks is not led astray by the slot head
 
 
 class Continuation:
@@ -38,12 +39,13 @@ class Continuation:
         self._size = min(split.distinct_rows / (split.distinct_rows + self.earlier_rows) / _LARGE_SHARE, 1)
         # What a few rows add is less than the noise of their validation, so stopping early would be a toss-up.
         self.is_one_pass = is_turn or (self._size < 1 and options.early_stopping)
+        self.height_gain = _HEIGHT_GAIN if self._size < 1 else 1.0
         self.excerpt = Excerpt(parent.state, decay, parsed, schema, options)
 
     def hyperparameters(self, own: Hyperparameters, processes: int) -> Hyperparameters:
         """`own` are those of the new rows alone."""
         if self._options.embedding_l2 is None:
-            own = replace(own, embedding_l2=own.embedding_l2 * self._size)
+            own = replace(own, embedding_l2=own.embedding_l2 * self._size * max(self._size, _L2))
         if not self.is_one_pass:
             return own
         rows, is_large = self._split.epoch_rows, self._size == 1

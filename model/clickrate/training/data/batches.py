@@ -61,6 +61,7 @@ class BatchMaker:
     schema: Schema
     fitted: FittedVocabulary
     exposure: Exposure
+    height_gain: float = 1.0
 
     def encode(self, cells: Cells, rows: Array) -> Encoded:
         """With click rates that leave out each row's own fifth, and so its own label."""
@@ -79,7 +80,7 @@ class BatchMaker:
     def _slots(self, cells: Cells, rows: Array) -> Array:
         heights, shares = self.exposure.heights_of(cells), self.split.class_weights / self.split.class_weights.sum()
         chosen = ~np.isnan(heights) & (True if self.parsed.shuffled is None else self.parsed.shuffled[rows] == 0)
-        weight = min(_HEIGHT_WEIGHT * shares.prod(), _MOST_HEIGHT_WEIGHT)
+        weight = self.height_gain * min(_HEIGHT_WEIGHT * shares.prod(), _MOST_HEIGHT_WEIGHT)
         return np.stack([self.exposure.factors(cells), np.nan_to_num(heights), weight * chosen]).astype(np.float32)
 
     def _mask(self, words: Array, rng: np.random.Generator) -> None:

@@ -68,11 +68,11 @@ def uniform(rows: Array, salt: int) -> Array:
 
 
 def event_time_column(parsed: ParsedLog, schema: Schema) -> int | None:
-    sample = parsed.spread(_SAMPLE_ROWS)
+    sample, from_tables = parsed.spread(_SAMPLE_ROWS), schema.filled_from(range(len(schema.fields)))
     times = {
         column: parsed.cells.words[sample, column].view(np.float64)
         for column, field in enumerate(schema.fields)
-        if field.holds_time
+        if field.holds_time and column not in from_tables
     }
     usable = [column for column, seconds in times.items() if np.isnan(seconds).mean() < 0.5]
     return max(usable, key=lambda column: likeness_to_event_time(times[column]), default=None)
