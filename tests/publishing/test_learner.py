@@ -13,7 +13,7 @@ from clickrate.publishing.learner import Learner
 from clickrate.training.data.split import TooFewRowsError
 from clickrate.versions.store import Store
 from days import LEARNS, day, saved
-from support import clone_version, train
+from support import ROOT, agree, clone_version, log_of_every_kind, train
 
 DAY = 86_400
 
@@ -107,6 +107,23 @@ def test_a_doubted_turn_that_is_promoted_has_the_new_level(learner, store):
 
     following = turn(learner, day(3, 6000, level=0.4))
     assert following.published.live and following.before.calibration == pytest.approx(1, abs=0.25)
+
+
+def test_served_rows_may_lack_the_time(learner):
+    assert turn(learner, day(2, 3000).assign(when=None)).published.live
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_version_of_a_released_format_takes_turns(name, tmp_path):
+    models = shutil.copytree(ROOT / "tests/fixtures" / name / "models", tmp_path / "models")
+    learner = Learner(models, {"threads": 1})
+    columns = ["click", *learner.live().fields.names]
+
+    published = turn(learner, log_of_every_kind(3000, 2).select(columns)).published
+
+    assert "neither learned from" in published.reason
+    samples = learner.live().samples
+    assert agree(*(Scorer(published.folder, backend).predict(samples) for backend in ("onnx", "torchscript")))
 
 
 def gone(rows, share):

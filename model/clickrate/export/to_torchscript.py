@@ -3,12 +3,15 @@
 import shutil
 import warnings
 import zipfile
+from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from clickrate.export.graphs import Served
+from clickrate.export.templates import traced_once, weights_of
 from clickrate.export.to_onnx import whole_example
 from clickrate.nn.pnn import WholeModel
 from clickrate.version_files import TORCHSCRIPT
@@ -32,12 +35,19 @@ class Bundle(nn.Module):
 
 def write_torchscript(model: WholeModel, served: dict[str, Served], folder: Path) -> None:
     traced = folder / ".model.pt"
+    stand_in = WholeModel(torch.zeros(1, model.table.shape[1]), model.pnn).eval()
+
+    def trace() -> Any:
+        graphs = {name: torch.jit.trace(each, each.example(5), check_trace=False) for name, each in served.items()}
+        whole = torch.jit.trace(stand_in, whole_example(model), check_trace=False)
+        return torch.jit.trace(Bundle(whole, graphs), whole_example(model), check_trace=False)
+
     with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-        graphs = {
-            name: torch.jit.trace(module, module.example(5), check_trace=False) for name, module in served.items()
-        }
-        whole = torch.jit.trace(model, whole_example(model), check_trace=False)
-        torch.jit.trace(Bundle(whole, graphs), whole_example(model), check_trace=False).save(str(traced))
+        bundle = traced_once(Bundle(stand_in, {**served}), TORCHSCRIPT, trace)
+        weights = weights_of(Bundle(model, {**served}))
+        _give(bundle, weights)
+        bundle.save(str(traced))
+        _give(bundle, dict.fromkeys(weights, torch.empty(0)))  # the trace is kept, and should not keep them
     # Without the stack traces, which hold the trainer's paths.
     with zipfile.ZipFile(traced) as source, zipfile.ZipFile(folder / TORCHSCRIPT, "w") as target:
         for name in source.namelist():
@@ -45,3 +55,9 @@ def write_torchscript(model: WholeModel, served: dict[str, Served], folder: Path
                 with source.open(name) as record, target.open(name, "w", force_zip64=True) as copy:
                     shutil.copyfileobj(record, copy)
     traced.unlink()
+
+
+def _give(bundle: Any, weights: dict[str, Tensor]) -> None:
+    for name, tensor in weights.items():
+        *path, last = name.split(".")
+        setattr(reduce(getattr, path, bundle), last, tensor)

@@ -18,12 +18,14 @@ from clickrate.export.to_onnx import served_graph, served_modules, write_whole_g
 from clickrate.export.to_torchscript import write_torchscript
 from clickrate.first_layer.forward import Embedder
 from clickrate.footprint import rows_at_once
+from clickrate.kernels.compiling import Array
 from clickrate.options import SPELLING
 from clickrate.publishing.report import write_report
 from clickrate.scoring.model import Model
 from clickrate.scoring.network import Network
 from clickrate.scoring.runtimes import CPU_ROWS, Runtime, open_network, torch_graph
 from clickrate.training.trained_model import TrainedModel
+from clickrate.values.cells import Cells
 from clickrate.versions.manifest import FileRecord, Int8, Manifest
 
 log = logging.getLogger(__name__)
@@ -72,7 +74,7 @@ def write_version(trained: TrainedModel, version: str, folder: Path) -> Manifest
             quantized(graphs["general"], fp32.network, _calibration_rows(trained)).SerializeToString()
         )
         int8 = _judge_int8(trained, fp32, opened(Runtime(device="cpu", precision="int8")))
-        if int8_refusal := _int8_refusal(int8, len(trained.evidence.scored.labels)):
+        if int8_refusal := _int8_refusal(int8, len(_int8_rows(trained)[1])):
             log.warning("publishing without an int8 graph: %s", int8_refusal)
             (folder / files.INT8_GRAPH).unlink()
             int8 = None
@@ -93,18 +95,24 @@ def write_version(trained: TrainedModel, version: str, folder: Path) -> Manifest
     return manifest
 
 
+def _int8_rows(trained: TrainedModel) -> tuple[Cells, Array, Array]:
+    """(cells, labels, weights). A turn's validation rows are too few to set ranges by, or to tell a cost from luck."""
+    sample, evidence = trained.sample, trained.evidence
+    if trained.is_turn:
+        return sample.cells, sample.labels, sample.weights
+    return evidence.cells, evidence.scored.labels, evidence.scored.weights
+
+
 def _calibration_rows(trained: TrainedModel) -> Encoded:
-    cells = trained.evidence.cells
+    cells = _int8_rows(trained)[0]
     rows = np.random.default_rng(0).permutation(len(cells.words))[:_CALIBRATION_ROWS]
     return trained.state.encoder.encode(cells.take(rows))
 
 
 def _judge_int8(trained: TrainedModel, fp32: Model, network: Network) -> Int8:
-    int8, evidence = Model(fp32.schema, fp32.encoder, network), trained.evidence
-    exact, rounded = (model.logits(evidence.cells) for model in (fp32, int8))
-    before, after = (
-        metrics.measure(logits, evidence.scored.labels, evidence.scored.weights) for logits in (exact, rounded)
-    )
+    int8, (cells, labels, weights) = Model(fp32.schema, fp32.encoder, network), _int8_rows(trained)
+    exact, rounded = (model.logits(cells) for model in (fp32, int8))
+    before, after = (metrics.measure(logits, labels, weights) for logits in (exact, rounded))
     return Int8(
         auc_loss=(before.auc or 0) - (after.auc or 0),
         relative_log_loss=after.log_loss / before.log_loss - 1,

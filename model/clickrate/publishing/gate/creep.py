@@ -19,7 +19,7 @@ def lineage(live: Manifest) -> list[EarlierLog]:
     return [*earlier, own][-_REMEMBERED:]
 
 
-def crept_fault(profile: LogProfile, live: Manifest) -> str | None:
+def crept_fault(profile: LogProfile, live: Manifest, unchecked: set[str]) -> str | None:
     for earlier in lineage(live)[:-1]:
         ratio = profile.click_rate / earlier.click_rate
         if min(earlier.clicks, profile.clicks) >= _ENOUGH_CLICKS and max(ratio, 1 / ratio) > _RATE_FACTOR:
@@ -28,7 +28,7 @@ def crept_fault(profile: LogProfile, live: Manifest) -> str | None:
                 f"{earlier.click_rate:.2%} of {earlier.version}"
             )
         for name, field in profile.fields.items():
-            if field.missing > (before := earlier.missing.get(name, 0)) + _MORE_MISSING:
+            if field.missing > (before := earlier.missing.get(name, 0)) + _MORE_MISSING and name not in unchecked:
                 return (
                     f"{name} is missing in {field.missing:.0%} of the rows, up from {before:.0%} in {earlier.version}"
                 )

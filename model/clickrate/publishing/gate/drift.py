@@ -15,7 +15,13 @@ import numpy as np
 from clickrate.kernels.compiling import Array
 from clickrate.kernels.sigmoid import sigmoid
 from clickrate.publishing.gate.clicks import LEAST_LEAD, WHOLE
-from clickrate.publishing.gate.fields import MORE_MISSING, OTHER_SCALE, has_other_scale, is_new_leak
+from clickrate.publishing.gate.fields import (
+    MORE_MISSING,
+    OTHER_SCALE,
+    has_other_scale,
+    is_new_leak,
+    left_out_of_requests,
+)
 from clickrate.training.data.exposure import Exposure
 from clickrate.training.trained_model import TrainedModel
 from clickrate.versions.manifest import Anchor, Drift, LogProfile, Manifest
@@ -57,7 +63,7 @@ def _after(drift: Drift, now: float, step: float) -> Drift:
     return Drift(reference=drift.reference + _FOLLOWING * explained * (abs(explained) > _ORDINARY), moved=moved)
 
 
-def drift_faults(anchor: Anchor, trained: TrainedModel) -> Iterator[str]:
+def drift_faults(anchor: Anchor, trained: TrainedModel, live: Manifest) -> Iterator[str]:
     """`anchor` is the `advanced` one."""
     since, moved = f"step by step since {anchor.version}", anchor.level.moved
     assert trained.record.profile
@@ -72,9 +78,8 @@ def drift_faults(anchor: Anchor, trained: TrainedModel) -> Iterator[str]:
             f"the spread of its scores has shrunk to {math.exp(anchor.spread.moved):.0%} {since}, "
             "as if clicks were joined to the wrong rows"
         )
-    sent = [field.name for field in trained.schema.fields if not (field.holds_time or field.kind == "position")]
-    rows = len(trained.sample.field_rows(False))
-    for name in sent:
+    rows, unchecked = len(trained.sample.field_rows(False)), left_out_of_requests(trained, live)
+    for name in (name for name in trained.schema.names if name not in unchecked):
         if fault := _field_fault(name, trained.record.profile, anchor.profile, rows):
             yield f"{name} {fault}, having changed {since}"
 

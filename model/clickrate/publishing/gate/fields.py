@@ -14,7 +14,7 @@ from clickrate.scoring.scorer import Scorer
 from clickrate.training.data.profile import is_quantity, magnitudes, placeholders, single_values
 from clickrate.training.trained_model import TrainedModel
 from clickrate.values.cells import MISSING
-from clickrate.versions.manifest import FieldProfile, LogProfile
+from clickrate.versions.manifest import FieldProfile, LogProfile, Manifest
 
 MORE_MISSING = 0.3
 OTHER_SCALE, _SUSPECT_SCALE = 3, 1.8
@@ -98,11 +98,20 @@ class _EarlierLog:
         return self.live.schema.slots.index(self.live.schema.table_owner(field).slots[0])
 
 
+def left_out_of_requests(trained: TrainedModel, live: Manifest) -> set[str]:
+    """A log has the time and the slot where requests need not. Served rows should teach what servers get."""
+    is_served = trained.is_turn or trained.record.cursor not in (None, live.training.cursor)
+    return {
+        field.name for field in trained.schema.fields if is_served and (field.holds_time or field.kind == "position")
+    }
+
+
 def field_faults(trained: TrainedModel, live: Scorer, scores_are_off: bool) -> Iterator[str]:
     """The schemas have the same fields. Where the live version's `scores_are_off`, a smaller change is suspect."""
     earlier, sample, profile = _EarlierLog(live), trained.sample, trained.record.profile
     assert profile
     follow_time = earlier.profile.follow_time if earlier.profile else profile.follow_time
+    unchecked = left_out_of_requests(trained, live.manifest)
     for latest, profiles in enumerate([profile.fields, profile.latest_fields]):
         cells = sample.cells.take(sample.field_rows(bool(latest)))
         if not profiles or len(cells.words) < _ENOUGH_ROWS:
@@ -115,8 +124,7 @@ def field_faults(trained: TrainedModel, live: Scorer, scores_are_off: bool) -> I
                 field.name in follow_time,
             )
             for at, field in enumerate(trained.schema.fields)
-            # A log has the time and the slot where requests need not, and a learner should learn what servers get.
-            if field.name in profiles and not (trained.is_turn and (field.holds_time or field.kind == "position"))
+            if field.name in profiles and field.name not in unchecked
         ]
         # Part of a day, or of a week, may have just one value of a field that follows the calendar.
         fewest_values = 100 if latest or trained.record.continues else 5

@@ -15,7 +15,7 @@ from clickrate.metrics import Figures, Scored, log_loss, log_loss_difference, me
 from clickrate.publishing.gate.clicks import misplaced_clicks, stalled_clicks, unexpected_click_rate
 from clickrate.publishing.gate.creep import crept_fault, lineage
 from clickrate.publishing.gate.drift import advanced, drift_faults
-from clickrate.publishing.gate.fields import field_faults, new_leaks
+from clickrate.publishing.gate.fields import field_faults, left_out_of_requests, new_leaks
 from clickrate.publishing.gate.slots import as_logged, difference_without_position, in_our_slots
 from clickrate.scoring.model import Model
 from clickrate.scoring.scorer import Scorer
@@ -51,7 +51,7 @@ def judge_turn(trained: TrainedModel, served: Model, live: Scorer, doubt: str | 
     before.rows, before.clicks = sample.log_rows, round(float(sample.weights @ sample.labels))
     anchor = advanced(trained, live.manifest, ours, theirs)
     faults = [doubt] if doubt else list(_log_faults(trained, live, theirs))
-    if faults := faults or (list(drift_faults(anchor, trained)) if anchor else []):
+    if faults := faults or (list(drift_faults(anchor, trained, live.manifest)) if anchor else []):
         return Verdict(False, f"{BROKEN_LOG}: {'; '.join(faults[:_FAULTS_NAMED])}", None, before)
     if damage := _refit_damage(trained.evidence):
         return Verdict(False, damage, None, before)
@@ -122,7 +122,10 @@ def _log_faults(trained: TrainedModel, live: Scorer, logits: Array) -> Iterator[
     faults = [*new_leaks(record.profile, live), *field_faults(trained, live, scores_are_off=not 0.8 < level < 1.25)]
     if not faults:
         checks = (check(sample, logits, record, live.manifest) for check in (unexpected_click_rate, misplaced_clicks))
-        crept = None if trained.is_turn else crept_fault(record.profile, live.manifest)  # a learner has its anchor
+        unchecked = left_out_of_requests(trained, live.manifest)
+        crept = (
+            None if trained.is_turn else crept_fault(record.profile, live.manifest, unchecked)
+        )  # a learner has its anchor
         faults = list(filter(None, [next(filter(None, checks), None) or crept]))
     yield from faults
 
