@@ -13,7 +13,7 @@ from clickrate.kernels.compiling import Array
 # On clicks over expected clicks. A version that ranks better raises them, so too many must be many more.
 _FAR, _ORDINARY = (1 / 1.45, 2.0), (1 / 1.25, 1.5)
 # Evidence is the logarithm of a likelihood ratio: chance gives x or more about once in e ** x tries.
-_OF_ANY_STRETCH = 10.0  # thousands are tried
+_OF_ANY_STRETCH = 12.0  # thousands are tried
 _OF_ALL_ROWS = 4.5
 _OF_A_FAULT_GOING_ON = 3.0
 _OF_A_SUSPICION = 2.0
