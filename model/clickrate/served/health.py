@@ -1,6 +1,6 @@
 """Which of a span's rows have feedback that can be learned from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,6 +12,7 @@ from clickrate.served.stretches import Stretch, broken_stretches, is_suspect
 
 _NEWEST_SHARE = 0.2  # of a turn in what is usual
 _MISSED_REQUESTS, _MISSED_ROWS = 20, 30
+_STRAY_SHARE, _STRAY_CLICKS = 0.05, 20  # of clicks without `shown`, fewer than either do no harm
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,28 @@ class Health:
     faults: list[str]
     suspect: bool = False  # the sound rows look broken too, but are too few to tell
     lacks_shown: bool = False
-
-    @property
-    def ends_broken(self) -> bool:
-        return bool(len(self.sound) and not self.sound[-1])
+    ends_broken: bool = False
+    stray_clicks: int = 0  # came without `shown`, and are not sound for that alone
 
 
 def health_of(joined: Joined, usual: Usual | None, click_rate: float | None, was_broken: bool) -> Health:
     """Clicks are held to the scores that were served, to what is `usual`, and to the live version's `click_rate`."""
+    counts = joined.counts
+    if counts.lacks_shown or counts.clicks_not_shown <= max(_STRAY_SHARE * counts.clicks, _STRAY_CLICKS):
+        return _health_in_time(joined, usual, click_rate, was_broken)
+    # The unclicked rows of their requests are absent, so these clicks would inflate every score.
+    kept = ~_without_shown(joined.rows)
+    health, sound = _health_in_time(joined.only(kept), usual, click_rate, was_broken), kept.copy()
+    sound[kept] = health.sound
+    return replace(health, sound=sound, stray_clicks=int((~kept).sum()))
+
+
+def _without_shown(rows: Array) -> Array:
+    found: Array = rows["clicked"] & np.isnan(rows["position"])
+    return found
+
+
+def _health_in_time(joined: Joined, usual: Usual | None, click_rate: float | None, was_broken: bool) -> Health:
     rows = joined.rows
     sound = np.ones(len(rows), bool)
     if not len(rows):
@@ -39,12 +54,11 @@ def health_of(joined: Joined, usual: Usual | None, click_rate: float | None, was
     stretches = broken_stretches(clicked, expected, was_broken)
     for stretch in stretches:  # by time, as a cursor cannot part rows that were served at once
         sound[times.searchsorted(times[stretch.first]) : times.searchsorted(times[stretch.stop - 1], "right")] = False
-    without_shown = rows["clicked"] & np.isnan(rows["position"])
-    mended = sound.any() and stretches and without_shown[sound].sum() < clicked[sound].sum() / 2
+    mended = sound.any() and stretches and _without_shown(rows)[sound].sum() < clicked[sound].sum() / 2
     if joined.counts.lacks_shown and not mended:
-        return Health(np.zeros(len(rows), bool), ['clicks come without "shown"'], lacks_shown=True)
+        return Health(np.zeros(len(rows), bool), ['clicks come without "shown"'], lacks_shown=True, ends_broken=True)
     faults = [_in_words(stretch, times) for stretch in stretches]
-    return Health(sound, faults, is_suspect(clicked[sound], expected[:, sound]))
+    return Health(sound, faults, is_suspect(clicked[sound], expected[:, sound]), ends_broken=not sound[-1])
 
 
 def lacks_feedback(unanswered_requests: int, usual: Usual | None) -> bool:

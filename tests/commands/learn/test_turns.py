@@ -102,6 +102,19 @@ def test_a_stall_in_the_middle_of_a_turn_is_cut_out(loop):
     assert not status.stream_stalled
 
 
+def test_the_clicks_of_a_caller_that_sends_no_shown_are_left_out(loop, capsys):
+    shown = 0
+    for _ in range(4):
+        shown += loop.come(100, close=False)
+        loop.come(30, shown=False, close=False)
+    loop.now += 2 * WINDOW
+
+    status = loop.turn()
+
+    assert loop.learned == [shown] and status.rows_skipped > 20 and not status.stream_stalled
+    assert 'came without "shown", and are left out' in capsys.readouterr().err
+
+
 def test_clicks_that_never_came_with_shown_stop_it(loop):
     loop.come(shown=False)
 

@@ -42,6 +42,11 @@ class StreamWatch:
             name: VersionOutcomes(rows=each.rows, click_rate=each.click_rate, calibration=each.calibration)
             for name, each in list(by_version(joined).items())[-_VERSIONS_SHOWN:]
         }
+        if health.stray_clicks:
+            self._journal.warn(
+                f'{health.stray_clicks:,} of {joined.counts.clicks:,} clicks came without "shown", and are left out. '
+                'Send "shown" to /feedback for every request whose results were displayed.'
+            )
         if health.faults:
             self._journal.warn(
                 f"The click stream has stalled or is broken: {'; '.join(health.faults)}. Nothing is learned from "
