@@ -1,39 +1,34 @@
 #!/usr/bin/env python3
 """Test AUC and log loss of clickrate and its peers, on one core. Prints Markdown tables.
 
-DATA holds a folder for each data set (criteo, avazu, movielens, talkingdata), with train, valid and test as
-.csv or .csv.gz. The peers part needs `pip install catboost lightgbm`.
+DATA holds a folder for each log of click_logs.py, with train, valid and test as .csv or .csv.gz. The peers are
+installed into an environment of their own. Their runs are slow, so each is kept; delete the folder to run them again.
 """
 
 import argparse
-import itertools
-import json
 import resource
 import subprocess
 import sys
 import tempfile
-import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from matplotlib.figure import Figure
 from sklearn.metrics import log_loss, roc_auc_score
 
+from click_logs import SETS, TABLES, folds, frames, path
 from clickrate import PNNClassifier, Scorer
 from clickrate.metrics import auc_difference, log_loss_difference
 from clickrate.synthetic import ad_log
-from harness import CLICKRATE, free_port, row, table
+from harness import CLICKRATE, WORK, free_port, row, table
+from quality_peers import PEERS, TIMED_ROWS, microseconds_a_row, peer_features
 
+HERE = Path(__file__).resolve().parent
 SEEDS = (0, 1, 2)
-COUNTS = [f"I{n}" for n in range(1, 14)]
-# What a careful user would declare. Every other column is categorical.
-SETS = {
-    "criteo": {"label": "label", "numeric": COUNTS},
-    "avazu": {"label": "click", "ignore": ["id", "hour"]},
-    "movielens": {"label": "click", "numeric": ["age"], "multi": ["genres"], "timestamp": ["timestamp"]},
-    "talkingdata": {"label": "is_attributed", "ignore": ["attributed_time"], "timestamp": ["click_time"]},
-}
+REQUIREMENTS = ["catboost", "lightgbm", "vowpalwabbit", "pandas", "scikit-learn"]
+# What the command is told: a column that leaks the label, and the one kind that it never finds by itself.
+FLAGS = {"talkingdata": ["--ignore", "attributed_time"], "movielens_1m": ["--history", "history:item_id"]}
 LAYERS = {
     **{name: {"product": name} for name in ("inner", "factorized", "outer", "inner+outer", "factorized+outer")},
     **{f"kernel, {form}": {"product": "kernel", "kernel": form} for form in ("matrix", "diagonal", "scalar")},
@@ -45,24 +40,6 @@ LAYERS = {
 }
 
 
-def path(data, name, part):
-    return next((data / name).glob(f"{part}.csv*"))
-
-
-def frames(data, name):
-    return [
-        pd.read_csv(path(data, name, part), dtype=str, keep_default_na=False) for part in ("train", "valid", "test")
-    ]
-
-
-def categorical(name, frame):
-    named = [
-        SETS[name]["label"],
-        *(column for key, columns in SETS[name].items() if key != "label" for column in columns),
-    ]
-    return [column for column in frame if column not in named]
-
-
 def figures(labels, ctr):
     return roc_auc_score(labels, ctr), log_loss(labels, ctr)
 
@@ -71,22 +48,56 @@ def cell(runs):
     return "{:.4f} / {:.4f}".format(*np.mean(runs, 0)[:2])
 
 
-def command(data, name, seed, launcher=CLICKRATE):
-    """(AUC, log loss, CPU seconds) of the whole command, from start-up to a published version."""
-    flags = ["--valid", path(data, name, "valid"), "--seed", seed, "--threads", 1, "--no-verbose"]
-    flags += ["--ignore", "attributed_time"] * (name == "talkingdata")
-    with tempfile.TemporaryDirectory() as models:
+@cache
+def command(data, name, seed, fold=0, flags=None, launcher=tuple(CLICKRATE)):
+    """What a peer's run gives. The seconds are those of the whole command, from start-up to a published version."""
+    parts = frames(data, name, fold, joined=False)
+    flags = [*(FLAGS.get(name, []) if flags is None else flags), "--seed", seed, "--threads", 1, "--no-verbose"]
+    for side_table, key in TABLES.get(name, {}).items():
+        flags += ["--table", f"{data / name / side_table}.csv:{key}"]
+    with tempfile.TemporaryDirectory() as scratch:
+        train, valid, models = (Path(scratch) / each for each in ("train.csv", "valid.csv", "models"))
+        for part, file in zip(parts, (train, valid), strict=False):
+            part.to_csv(file, index=False)
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        subprocess.run(
-            list(map(str, [*launcher, "train", path(data, name, "train"), "--out", models, *flags])),
-            check=True,
-            capture_output=True,
-        )
+        arguments = [*launcher, "train", train, "--valid", valid, "--out", models, *flags]
+        subprocess.run(list(map(str, arguments)), check=True, stdout=subprocess.DEVNULL)
         seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-        result = json.loads(
-            subprocess.check_output([*CLICKRATE, "evaluate", models, path(data, name, "test"), "--json"])
-        )
-    return result["auc"], result["log_loss"], seconds
+        scorer, timed = Scorer(models), []
+        if name == "criteo":
+            timed = microseconds_a_row(as_records, scorer.predict, peer_features(name, parts)[2][0])
+        return {"ctr": scorer.predict(parts[2]), "seconds": seconds, "microseconds": timed}
+
+
+def as_records(rows):
+    return rows.astype(object).where(rows.notna(), None).to_dict("records")
+
+
+def peer_run(data, name, seed, fold=0, *, peer):
+    kept, venv = WORK / "quality" / f"{name}-{peer}-{fold}-{seed}.npz", WORK / "venvs" / "quality"
+    if not kept.exists():
+        if not (venv / "installed").exists():
+            subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+            subprocess.run([venv / "bin/python", "-m", "pip", "install", "-q", *REQUIREMENTS], check=True)
+            (venv / "installed").touch()
+        kept.parent.mkdir(exist_ok=True)
+        arguments = [venv / "bin/python", HERE / "quality_peers.py", data, name, peer, fold, seed, kept]
+        subprocess.run(list(map(str, arguments)), check=True)
+    with np.load(kept) as run:
+        return dict(run)
+
+
+@cache
+def test_labels(data, name, fold):
+    return frames(data, name, fold, joined=False)[2][SETS[name]["label"]].astype(int).to_numpy()
+
+
+def measured(run, data, name, seeds=SEEDS):
+    """AUC, log loss, predicted over observed clicks, and CPU seconds: their means over seeds and folds."""
+    results = [(test_labels(data, name, fold), run(data, name, seed, fold)) for seed in seeds for fold in folds(name)]
+    return np.mean(
+        [(*figures(y, each["ctr"]), each["ctr"].mean() / y.mean(), each["seconds"]) for y, each in results], 0
+    )
 
 
 def estimator(data, name, **options):
@@ -96,113 +107,56 @@ def estimator(data, name, **options):
 
 
 def defaults(data, names):
-    table("mean of three seeds", "inferred schema", "CPU seconds", "declared schema")
-    for name in names:
-        discovered = [command(data, name, seed) for seed in SEEDS]
-        declared = SETS[name] | {"categorical": categorical(name, frames(data, name)[2])}
-        row(
-            name,
-            cell(discovered),
-            f"{np.mean(discovered, 0)[2]:.0f}",
-            cell([estimator(data, name, seed=seed, **declared) for seed in SEEDS]),
-        )
-
-
-def layers(data, names):
-    names = [name for name in names if name != "talkingdata"]
-    table("one seed", *names)
-    for layer, options in LAYERS.items():
-        row(layer, *(cell([estimator(data, name, **options)]) for name in names))
-
-
-def peer_features(name, parts):
-    """Numbers as floats, ids as text, a column for each member of a list, and hour, weekday and epoch of a time."""
-    spec, whole = SETS[name], pd.concat(parts, ignore_index=True)
-    features = whole[categorical(name, whole)].copy()
-    for column in spec.get("numeric", []):
-        features[column] = pd.to_numeric(whole[column], errors="coerce").astype(float)
-    for column in spec.get("multi", []):
-        features = features.join(whole[column].str.get_dummies("|").add_prefix(f"{column}_").astype(float))
-    for column in spec.get("timestamp", []):
-        times = (
-            pd.to_datetime(whole[column].astype(int), unit="s")
-            if whole[column][0].isdigit()
-            else pd.to_datetime(whole[column])
-        )
-        features = features.assign(
-            hour=times.dt.hour.astype(str),
-            weekday=times.dt.day_of_week.astype(str),
-            epoch=times.astype("int64").astype(float),
-        )
-    ends = np.cumsum([0, *map(len, parts)])
-    return [
-        (features[start:stop], whole[spec["label"]][start:stop].astype(int)) for start, stop in itertools.pairwise(ends)
-    ]
-
-
-def ids_of(features):
-    return [column for column in features if features[column].dtype != float]
-
-
-def logistic_regression(train, valid, test):
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import OneHotEncoder
-
-    numbers = [column for column in train[0] if column not in ids_of(train[0])]
-    edges = {column: np.unique(np.nanquantile(train[0][column], np.linspace(0, 1, 33))) for column in numbers}
-    binned = [
-        X.assign(**{column: edges[column].searchsorted(X[column]) for column in numbers})
-        for X, _ in (train, valid, test)
-    ]
-    encoder = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=2).fit(binned[0])
-    train_X, valid_X, test_X = map(encoder.transform, binned)
-    models = [LogisticRegression(C=C, solver="liblinear").fit(train_X, train[1]) for C in (0.03, 0.1, 0.3, 1)]
-    return min(models, key=lambda model: log_loss(valid[1], model.predict_proba(valid_X))).predict_proba(test_X)[:, 1]
-
-
-def lightgbm(train, valid, test):
-    import lightgbm
-
-    types = {column: pd.CategoricalDtype(train[0][column].unique()) for column in ids_of(train[0])}
-    train_X, valid_X, test_X = (
-        X.assign(
-            **{column: X[column].where(X[column].isin(kind.categories)).astype(kind) for column, kind in types.items()}
-        )
-        for X, _ in (train, valid, test)
-    )
-    settings = {
-        "objective": "binary",
-        "learning_rate": 0.05,
-        "feature_fraction": 0.5,
-        "cat_smooth": 50,
-        "lambda_l2": 10,
-    }
-    model = lightgbm.train(
-        settings | {"num_threads": 1, "verbosity": -1},
-        lightgbm.Dataset(train_X, train[1]),
-        2000,
-        [lightgbm.Dataset(valid_X, valid[1])],
-        callbacks=[lightgbm.early_stopping(50, verbose=False)],
-    )
-    return model.predict(test_X)
-
-
-def catboost(train, valid, test):
-    from catboost import CatBoostClassifier
-
-    model = CatBoostClassifier(cat_features=ids_of(train[0]), thread_count=1, verbose=False, allow_writing_files=False)
-    return model.fit(*train, eval_set=valid, early_stopping_rounds=50).predict_proba(test[0])[:, 1]
+    table("mean of three seeds", "AUC / log loss", "predicted over observed", "CPU seconds")
+    runs = {name: (command, name) for name in names}
+    if "movielens_1m" in names:
+        runs["movielens_1m, no history"] = partial(command, flags=("--ignore", "history")), "movielens_1m"
+    for described, (run, name) in runs.items():
+        result = measured(run, data, name)
+        row(described, cell([result]), f"{result[2]:.3f}", result[3])
 
 
 def peers(data, names):
     table("one seed (CPU seconds)", *names)
-    parts = {name: peer_features(name, frames(data, name)) for name in names}
-    for peer in (logistic_regression, lightgbm, catboost):
-        cells = []
-        for train, valid, test in parts.values():
-            started = time.process_time()
-            cells.append(f"{cell([figures(test[1], peer(train, valid, test))])} ({time.process_time() - started:.0f})")
-        row(peer.__name__.replace("_", " "), *cells)
+    for peer in PEERS:
+        results = [measured(partial(peer_run, peer=peer), data, name, SEEDS[:1]) for name in names]
+        row(peer, *(f"{cell([result])} ({result[3]:.0f})" for result in results))
+
+
+def against_catboost(data, names):
+    table("clickrate less CatBoost, on the same rows", "AUC", "log loss")
+    for name in names:
+        runs = (command, partial(peer_run, peer="CatBoost"))
+        scores = (np.concatenate([run(data, name, 0, fold)["ctr"] for fold in folds(name)]) for run in runs)
+        labels = np.concatenate([test_labels(data, name, fold) for fold in folds(name)])
+        pair = *(np.log(ctr / (1 - ctr)) for ctr in scores), labels
+        row(f"{name}, seed 0", auc_difference(*pair), log_loss_difference(*pair))
+
+
+def plot(data, _):
+    """Writes docs/quality.svg."""
+    table("criteo: microseconds a row, in calls of", *TIMED_ROWS)
+    figure = Figure((6.4, 3.6), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel="microseconds a scored row", ylabel="test AUC on Criteo")
+    runs = {"clickrate": (command, SEEDS)} | {peer: (partial(peer_run, peer=peer), SEEDS[:1]) for peer in [*PEERS][:3]}
+    for name, (run, seeds) in runs.items():
+        auc = measured(run, data, "criteo", seeds)[0]
+        alone, *_ = times = run(data, "criteo", 0, 0)["microseconds"]
+        (line,) = axes.plot([times[1], alone], [auc, auc], "o-", markevery=[0])
+        axes.plot(alone, auc, "o", color=line.get_color(), markerfacecolor="white")
+        axes.annotate(name, (times[1], auc), xytext=(0, 6), textcoords="offset points")
+        row(name, *(f"{each:,.1f}" for each in times))
+    axes.set_title("Filled: 100 rows a call. Hollow: one row a call.", loc="left", fontsize="medium")
+    axes.margins(0.08, 0.15)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(HERE.parent / "docs/quality.svg", metadata={"Date": None})
+
+
+def layers(data, names):
+    names = [name for name in names if name not in ("talkingdata", "movielens_1m")]
+    table("one seed", *names)
+    for layer, options in LAYERS.items():
+        row(layer, *(cell([estimator(data, name, combinations=0, **options)]) for name in names))
 
 
 def synthetic(*_):
@@ -215,7 +169,7 @@ def synthetic(*_):
         "inner, a tenth of the negatives": {"keep_negatives": 0.1},
         "none": {"product": "none"},
     }.items():
-        ctr = PNNClassifier(threads=1, **options).fit(log).predict_proba(test)[:, 1]
+        ctr = PNNClassifier(threads=1, combinations=0, **options).fit(log).predict_proba(test)[:, 1]
         row(name, cell([figures(labels, ctr)]), f"{ctr.mean() / truth.mean():.4f}")
 
 
@@ -247,22 +201,19 @@ def processes(data, _):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     table("criteo, mean of three seeds", "AUC / log loss")
     row("one process", cell([estimator(data, "criteo", seed=seed) for seed in SEEDS]))
-    row(
-        "two processes",
-        cell(
-            [
-                command(data, "criteo", seed, [*torchrun, "--master-port", free_port(), "-m", "clickrate_service"])
-                for seed in SEEDS
-            ]
-        ),
-    )
+    launcher = (*torchrun, "--master-port", free_port(), "-m", "clickrate_service")
+    row("two processes", cell([measured(partial(command, launcher=launcher), data, "criteo")]))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (defaults, peers, layers, synthetic, continued, processes)}
+    parts = {
+        part.__name__: part
+        for part in (defaults, peers, against_catboost, plot, layers, synthetic, continued, processes)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all if left out")
+    parser.add_argument("--logs", nargs="+", default=SETS, choices=SETS)
     args = parser.parse_args()
     for part in args.parts or parts:
-        parts[part](args.data, [name for name in SETS if (args.data / name).is_dir()])
+        parts[part](args.data, [name for name in args.logs if (args.data / name).is_dir()])
