@@ -7,7 +7,6 @@ Two servers of one model take turns on one core, so the log's thread gets no cor
 import argparse
 import json
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -16,10 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+import race
 import workload
 from clickrate.served.reader import join_served
 from clickrate.served.writer import ServedWriter
-from harness import LOAD_CORE, WORK, clickrate, criteo_shaped, row, served, table
+from harness import WORK, clickrate, criteo_shaped, row, served, table
 
 CONTEXT, ITEM, KEY, ITEMS = workload.FIELDS[:26], workload.FIELDS[26:], "C16", 20_000
 
@@ -48,10 +48,7 @@ def write_rankings(path, rng, candidates, top_k):
 
 
 def requests_a_second(port, route, bodies, connections, seconds):
-    script, url = Path(__file__).with_name("bodies.lua"), f"http://127.0.0.1:{port}{route}"
-    command = ["taskset", "-c", LOAD_CORE, "wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", script, url]
-    run = json.loads(subprocess.check_output([*map(str, command), "--", bodies]).splitlines()[-1])
-    assert not run["errors"]
+    run = race.wrk(port, bodies, connections, seconds, route)
     return run["requests"] / run["seconds"]
 
 
