@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clickrate.logs.log import as_written
-from clickrate.options import Options
+from clickrate.options import EvaluationOptions, Options
 from clickrate.served.data import open_data
 from clickrate.served.writer import ServedWriter
 
@@ -45,3 +45,19 @@ def test_the_commands_read_it_within_their_window(served, cli):
     assert "position" in cli("inspect", served).out
     assert "has no rows yet" in cli("inspect", served, "--window", "10s").err
     assert "--window: expected" in cli("results", served, "--window", "ten").err
+
+
+def test_training_leaves_out_a_stretch_in_which_no_click_arrived(tmp_path, caplog):
+    rng, stalled = np.random.default_rng(0), range(600, 1000)
+    with ServedWriter(tmp_path / "served") as writer:
+        for number in range(1500):
+            writer.slate(1e9 + number, str(number), "v", {"ad_id": [number]}, [0.3])
+            writer.feedback(1e9 + number + 1, str(number), [0], [0] * (number not in stalled and rng.random() < 0.3))
+
+    def ads(options):
+        log = open_data([tmp_path / "served"], options, None, None, None, None, print)
+        return {int(ad) for batch in log.batches(as_written("ad_id")) for ad in batch.table["ad_id"].to_pylist()}
+
+    kept = ads(Options())
+    assert (kept.isdisjoint(stalled), len(kept) > 1000, len(ads(EvaluationOptions()))) == (True, True, 1500)
+    assert "as if clicks were missing" in caplog.text

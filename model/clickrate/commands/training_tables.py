@@ -17,6 +17,7 @@ from clickrate.joins.times import time_fields
 from clickrate.logs.log import Log, find_column
 from clickrate.options import SchemaOptions
 from clickrate.schema import Field, Schema, TableUse
+from clickrate.served.as_log import ServedLog
 from clickrate.tables.folder import TableFolder
 from clickrate.tables.pending import apply_pending, keep_pending
 from clickrate.tables.table import Table
@@ -63,6 +64,10 @@ class TrainingTables:
         self._tables = self._stored | {key: change.table for key, change in self._changes.items()}
         columns |= {key: _not_the_logs_own(log, key, change.given) for key, change in self._changes.items()}
         self._uses = [TableUse(key, names) for key, names in columns.items()]
+        if isinstance(log, ServedLog) and log.from_tables and not self._uses:
+            logger.warning(
+                "%s came from side tables; without --table, requests will have to bring them", quoted(log.from_tables)
+            )
         _refuse_shared_columns(self._uses, [*options.ignore, *known.skipped])
 
     def _read(self, key: str, table: Table) -> Change:

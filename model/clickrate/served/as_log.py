@@ -53,6 +53,8 @@ class ServedLog(Log):
         ones = [name for name in (schema.weight, schema.impressions) if name] if schema else []
         source = _ServedRows(joined, [name for name in fields if not find_column(name, list(made))], made, ones)
         super().__init__([LogPart(source)], dialect, joined.paths)
+        filled = (each.columns[column] for each in layouts for table in each.tables for column in table if column >= 0)
+        self.from_tables = list(dict.fromkeys(filled))
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:
