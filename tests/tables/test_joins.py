@@ -161,6 +161,13 @@ def test_every_way_in_fills_in_what_a_row_lacks(shop, cli, tmp_path):
     assert unknown["ad_id"] == ("nowhere", "unseen, not in its table")
 
 
+def test_a_dataframes_own_lists_stay_whole_beside_those_of_a_table(shop):
+    scorer, rows = Scorer(shop.models), impressions(40, seed=5).to_pandas()
+    rows["tags"] = [["p", "q", "r"], ["s"], None, ["t", "u"]] * 10
+
+    assert agree(scorer.predict(rows), scorer.predict(rows.to_dict("records")))
+
+
 def test_retraining_inherits_the_tables_and_their_rows_change_only_as_a_version_goes_live(own_shop, cli, tmp_path):
     models, log = own_shop.models, write(tmp_path / "next.csv", impressions(6000, seed=1))
     users = tables()["user_id"].append_column("age", pa.array(np.arange(40) % 9 + 0.5))

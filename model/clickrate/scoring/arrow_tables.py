@@ -36,4 +36,6 @@ def table_cells(reader: RequestReader, table: Any, context: Mapping[str, Any], d
         words = shared.words.repeat(len(batch), 0)
         lists = np.array([field.holds_list for field in rules.fields]) & (cells.words != MISSING)
         words[:, own] = cells.words + lists * np.uint64(len(shared_heap))
-        yield Cells(words, np.concatenate([shared_heap, cells.heap]))
+        heap = np.concatenate([shared_heap, cells.heap])
+        heap[0] = len(heap)  # side tables add their lists after these
+        yield Cells(words, heap)
