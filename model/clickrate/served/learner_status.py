@@ -35,6 +35,7 @@ class LearnerStatus(BaseModel):
     versions: dict[str, VersionOutcomes] = {}  # over the rows of the latest turn that had any
     # The rest is for the learner alone.
     follows: str | None = None  # the version that was live
+    followed: list[str] = []  # those in MODELS that have been
     usual: Usual | None = None
     refused_rows: list[int] = []  # at each time that the gate refused the rows after `learned_until`
 

@@ -155,6 +155,24 @@ def test_rows_wait_for_a_canary_and_a_hold_and_those_rolled_back_are_not_learned
     assert not loop.turn().paused and loop.learned == [2100]
 
 
+def test_a_version_that_is_promoted_late_gets_the_rows_since_its_cursor_and_none_counts_twice(loop):
+    loop.come()
+    loop.turn()
+    late = clone_version(loop.models, "0-late").name
+    loop.come(500)
+    loop.turn()
+    newest = loop.live
+    loop.store.rollback()
+    loop.turn()
+    loop.store.promote(newest)
+    assert loop.turn().rows_learned == 2700
+
+    loop.store.promote(late)
+    loop.turn()
+
+    assert loop.live != late and loop.learned == [1200, 1500]
+
+
 def test_it_goes_on_from_what_train_publishes_and_prunes_only_its_own(loop, tmp_path):
     loop.keep = 1
     loop.restart()

@@ -19,7 +19,7 @@ def is_from_learn(manifest: Manifest) -> bool:
 
 
 def follow(status: LearnerStatus, live: Manifest, store: Store) -> None:
-    """A newer version says itself how far it has learned. With an older one, the learner does not go back.
+    """A version that is newly live says how far it has learned. With one that returns, the cursor stays.
 
     The rows of a version that was rolled back would only make that version again.
     """
@@ -27,13 +27,15 @@ def follow(status: LearnerStatus, live: Manifest, store: Store) -> None:
         return
     cursor, own = cursor_of(live), is_from_learn(live)
     if status.follows is None:  # the first start, or the status was lost
-        served_before = [live, *map(store.manifests().get, store.state().reasons)]
+        status.followed = list(store.state().reasons)
+        served_before = [live, *map(store.manifests().get, status.followed)]
         cursors = [found for each in served_before if each and (found := cursor_of(each))]
         status.learned_until = max((each.until for each in cursors), default=None)
-    elif cursor and name > status.follows:
+    elif cursor and name not in status.followed:
         status.learned_until, status.stream_stalled = cursor.until, False
         status.rows_learned += cursor.rows if own else 0
     status.follows, status.usual = name, cursor.usual if cursor and own else None
+    status.followed = sorted({name, *set(status.followed) & set(store.names())})
     status.refused, status.refused_rows = False, []
 
 
@@ -45,6 +47,8 @@ def prune_own(store: Store, keep: int) -> None:
             continue
         if name == state.live or name in state.reasons:
             served.append(name)
-        else:  # if it was to be live, its turn was killed just before, and has to be taken again
-            (interrupted if manifest.release.role == "live" else held_back).append(name)
+        elif manifest.release.role == "live" and manifest.training.continues == state.live:
+            interrupted.append(name)  # its turn was killed just before it went live, and is taken again
+        else:
+            held_back.append(name)
     store.prune(0, among={*served[:-keep], *held_back[: -min(keep, _HELD_BACK_KEPT)], *interrupted})

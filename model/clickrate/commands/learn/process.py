@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from clickrate.durations import in_words
 from clickrate.errors import ClickrateError, OptionError
 from clickrate.joins.matching import window_seconds
 from clickrate.versions.store import Store
@@ -26,6 +27,10 @@ def learn_from(
         if not served.is_dir():
             raise OptionError(f"{served} is not a folder; give the one that `clickrate serve --log-dir` writes")
         turns = Turns(served, models, seconds, keep, 0 if once else every, given)
+        if not once:
+            turns.journal.say(
+                f"Learning from {served} into {models} every {in_words(every)}, with a window of {in_words(seconds)}."
+            )
         while not stop:
             next_turn = time.monotonic() + every
             try:
