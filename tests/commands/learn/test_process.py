@@ -14,23 +14,24 @@ from shop import ADS, USERS
 from shoppers import Shoppers, chance
 from support import CLICKRATE, Server, eventually
 
-# Imports once, then forks a learner for each moment: just after a rename whose target has that in its name.
+# Imports once, then forks a learner for each moment: just after the nth rename whose target matches a pattern.
 KILLED_LEARNERS = """
-import os, signal, sys
+import os, re, signal, sys
 import clickrate.commands.learn.turns, onnxscript, torch._dynamo
 from clickrate_service.cli import main
 
-def dying_after(rename, moment):
+def dying_after(rename, pattern, nth, seen=[]):
     def renamed(source, target):
         rename(source, target)
-        if moment in os.path.basename(target):
+        seen.extend(re.findall(pattern, os.path.basename(target)))
+        if len(seen) == int(nth):
             os.kill(os.getpid(), signal.SIGKILL)
     return renamed
 
 for moment in sys.stdin:
     if not os.fork():
         os.dup2(2, 1)
-        os.rename, os.replace = (dying_after(each, moment.strip()) for each in (os.rename, os.replace))
+        os.rename, os.replace = (dying_after(each, *moment.split()) for each in (os.rename, os.replace))
         main()
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
@@ -43,12 +44,13 @@ def test_killed_at_any_step_of_a_turn_it_learns_each_row_once(own_shop, tmp_path
     arguments = ["learn", shoppers.served, "--out", own_shop.models, "--once", "--window", "1m", "--threads", "1"]
     script = [sys.executable, "-c", KILLED_LEARNERS, *arguments]
 
-    # Written but not in place; in place but not live; half made live; and live, with the status not yet saying so.
+    # Written but not in place; in place but not live; and live, with the status not yet saying so.
     for_moments = subprocess.run(
-        script, input=".state-copy\n-\nstate.json\n", capture_output=True, text=True, timeout=300
+        script, input="^state 1\n^[0-9] 1\n^state 2\n", capture_output=True, text=True, timeout=300
     )
 
     assert for_moments.stdout.split() == ["-9"] * 3, for_moments.stderr
+    assert store.state().live != first and not LearnerStatus.read(own_shop.models)
     assert cli(*arguments).code == 0
     (learned,) = (each.training for name, each in store.manifests().items() if name != first)
     assert (learned.continues, learned.cursor["rows"]) == (first, rows) and store.state().live != first
