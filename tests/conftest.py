@@ -23,7 +23,16 @@ settings.load_profile("seeded")
 # One for each worker to start on. They compile different kernels, which every later test finds in the cache.
 FIRST_FILES = ["test_checked_mode.py", "test_open_inference.py", "test_cache.py"]
 # Then the longest, so that the workers finish together.
-LONG_FILES = ["test_export.py", "test_verdict.py", "test_retraining.py", "test_memory.py", "test_processes.py"]
+LONG_FILES = [
+    "test_turns.py",
+    "test_process.py",
+    "test_ranking.py",
+    "test_export.py",
+    "test_verdict.py",
+    "test_retraining.py",
+    "test_memory.py",
+    "test_processes.py",
+]
 
 
 def pytest_collection_modifyitems(items):
