@@ -138,6 +138,8 @@ def plot(data, _):
     table("criteo: microseconds a row, in calls of", *TIMED_ROWS)
     figure = Figure((6.4, 3.6), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="microseconds a scored row", ylabel="test AUC on Criteo")
+    axes.set_xticks(ticks := [10, 20, 50, 100, 200, 500], map(str, ticks))
+    axes.minorticks_off()
     runs = {"clickrate": (command, SEEDS)} | {peer: (partial(peer_run, peer=peer), SEEDS[:1]) for peer in [*PEERS][:3]}
     for name, (run, seeds) in runs.items():
         auc = measured(run, data, "criteo", seeds)[0]
