@@ -27,6 +27,7 @@ from clickrate.versions.store import Store
 from harness import CLICKRATE, clickrate, row, table
 
 SLATE, USERS, ADS, NEW_ADS_A_TURN = 5, 5000, 1000, 10
+TURN_SECONDS = 43_200
 _QUIETLY = "--epochs=2", "--threads=1", "--no-verbose"
 
 
@@ -86,18 +87,18 @@ def latency(traffic, turns, rows):
 
 
 def soak(traffic, turns, rows):
-    """In this process, by a clock that jumps an hour a turn, so that counts decay and old ids expire."""
+    """In this process, by a clock that jumps half a day a turn, so that old ids expire well before the end."""
     from clickrate.commands.learn.turns import Turns
 
-    now = time.time() - 3600 * (turns + 1)
-    learner = Turns(traffic.served, traffic.models, 600, 5, 3600, {"threads": 1}, lambda: now)
+    now = time.time() - TURN_SECONDS * (turns + 1)
+    learner = Turns(traffic.served, traffic.models, 600, 5, TURN_SECONDS, {"threads": 1}, lambda: now)
     table("Turn", "Resident MiB", "MODELS MiB", "Versions", "Open files", "Rows learned", "Rows skipped")
     for turn in range(1, turns + 1):
         traffic.serve(rows, lambda start=now: (start, start + 2900))
-        now += 3600
+        now += TURN_SECONDS
         with contextlib.redirect_stdout(io.StringIO()):
             learner.take()
-        delete_oldest(traffic.served, now - 7200, np.inf)
+        delete_oldest(traffic.served, now - 2 * TURN_SECONDS, np.inf)
         if turn % max(turns // 10, 1) == 0:
             resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
             disk = sum(path.stat().st_size for path in traffic.models.rglob("*")) / 2**20
@@ -111,6 +112,6 @@ if __name__ == "__main__":
     parser.add_argument("--turns", type=int)
     parser.add_argument("--rows", type=int, help="a turn")
     arguments = parser.parse_args()
-    measure, turns, rows = {"latency": (latency, 8, 10_000), "soak": (soak, 500, 2000)}[arguments.what]
+    measure, turns, rows = {"latency": (latency, 8, 10_000), "soak": (soak, 500, 1000)}[arguments.what]
     with tempfile.TemporaryDirectory() as folder:
         measure(Traffic(Path(folder)), arguments.turns or turns, arguments.rows or rows)

@@ -77,7 +77,7 @@ BROKEN = {
 
 @pytest.mark.parametrize(("columns", "evidence"), BROKEN.values(), ids=BROKEN)
 def test_a_broken_day_stays_out_with_the_evidence(live, columns, evidence):
-    passed, reason = verdict(TODAY.assign(**columns), live, epochs=1)
+    passed, reason, *_ = verdict(TODAY.assign(**columns), live, epochs=1)
 
     assert not passed and evidence in reason
 
@@ -96,7 +96,7 @@ def test_a_broken_day_stays_out_with_the_evidence(live, columns, evidence):
     ids=["a fifth up", "a fifth down", "most ads new", "a quiet day", "sorted by label", "shuffled", "overlapping"],
 )
 def test_an_ordinary_day_goes_live(live, frame):
-    passed, reason = verdict(frame, live)
+    passed, reason, *_ = verdict(frame, live)
 
     assert passed and "neither learned from" in reason
 
