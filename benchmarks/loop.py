@@ -112,6 +112,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=("day", "turn"))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--rows", type=int, nargs="+", default=(70_000, 1_750_000), help="of the first log, for turn")
+    parser.add_argument("--rows", type=int, nargs="+", default=(80_000, 2_050_000), help="of the first log, for turn")
     arguments = parser.parse_args()
     {"day": day, "turn": turn}[arguments.part](arguments)
