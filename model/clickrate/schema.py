@@ -157,6 +157,11 @@ class Schema:
         """Fields whose columns a file may lack, when it is scored."""
         return {field.name for field in self.fields if not field.slots}.union(*(use.columns for use in self.tables))
 
+    @property
+    def filled_columns(self) -> set[int]:
+        """Those that any table fills in."""
+        return self.filled_from(range(len(self.fields)))
+
     def filled_from(self, columns: Iterable[int]) -> set[int]:
         """The columns that tables fill in by these, and by those in turn."""
         names, known, filled = self.names, set(columns), set[int]()

@@ -10,6 +10,7 @@ from clickrate.errors import DataError, quoted
 from clickrate.joins.database import Database, append
 from clickrate.joins.times import Coarseness, all_time_fields, is_ignored
 from clickrate.kernels.compiling import Array
+from clickrate.kernels.hashing import ODD
 from clickrate.logs.log import Log, as_written
 from clickrate.schema import Field
 from clickrate.values.arrow import as_column
@@ -17,8 +18,6 @@ from clickrate.values.cells import MISSING, UNREADABLE, Rules, complaint
 from clickrate.values.columns import read_leniently
 from clickrate.values.labels import LabelReader
 from clickrate.values.spelling import VARIANT_BITS
-
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass
@@ -83,5 +82,5 @@ def _combined(words: Array) -> Array:
     """(rows, columns) -> (rows,)"""
     combined: Array = words[:, 0].copy()
     for column in words.T[1:]:
-        combined = (combined ^ combined >> np.uint64(32)) * _ODD + column
+        combined = (combined ^ combined >> np.uint64(32)) * ODD + column
     return combined

@@ -16,6 +16,7 @@ from clickrate.errors import CellError, DataError, OptionError, quoted
 from clickrate.field_kinds import Kind
 from clickrate.joins.table_cells import as_columns, as_rows, cell_texts
 from clickrate.kernels.compiling import Array
+from clickrate.kernels.hashing import ODD
 from clickrate.logs.folders import find_files
 from clickrate.logs.formats.line_records import RecordFile
 from clickrate.logs.header import Expected
@@ -33,7 +34,6 @@ from clickrate.values.cells import Rules
 
 _NAMELESS = re.compile(r"Unnamed: \d+|__index_level_\d+__")  # pandas' index, or what a trailing separator makes
 _CLOCKS_AHEAD_SECONDS = 86_400  # a local time without its zone may be
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def keys_of(name: str, table: pa.Table) -> Array:
@@ -210,7 +210,7 @@ def _texts(table: Table, key: str, batch: Batch, keys: Array, times: Array | Non
 
 
 def _refuse_repeats(file: TableFile, rows: Rows, timed: bool) -> None:
-    names = rows.keys if rows.times is None else rows.keys + rows.times.view(np.uint64) * _ODD
+    names = rows.keys if rows.times is None else rows.keys + rows.times.view(np.uint64) * ODD
     ranked = np.sort(names)
     if not len(repeated := ranked[1:][ranked[1:] == ranked[:-1]]):
         return

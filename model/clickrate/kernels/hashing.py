@@ -4,6 +4,8 @@ from numpy import uint64
 
 from clickrate.kernels.compiling import Word, inlined
 
+ODD = uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads a number over a whole word
+
 
 @inlined
 def mix(word: Word) -> Word:

@@ -53,7 +53,7 @@ class ItemNetwork:
         self._context = SlotGroup(layer, set(range(len(schema.fields))) - items.columns - varying, pairs=True)
         self._varying = SlotGroup(layer, varying, pairs=False)
         self._varying_columns = sorted(varying)
-        self._fillable = sorted(varying & schema.filled_from(range(len(schema.fields))))
+        self._fillable = sorted(varying & schema.filled_columns)
         shared, own, sent = self._context.slots, items.slots, self._varying.slots
         self._context_rows = np.array([*layer.embedding_rows(shared).flat, *layer.inner_pair_rows(shared)], np.int32)
         self._into_bias = np.zeros(len(self._context_rows), np.int32)

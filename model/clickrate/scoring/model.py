@@ -36,7 +36,7 @@ class Model:
         self.schema, self.encoder, self.network = schema, encoder, network
         self.reader, self._position = reader or RequestReader(schema), schema.position_column
         keys = [schema.names.index(use.key) for use in schema.tables]
-        self._chained_tables = {table: key for table, key in enumerate(keys) if key in schema.filled_from(keys)}
+        self._chained_tables = {table: key for table, key in enumerate(keys) if key in schema.filled_columns}
 
     def predict(self, impressions: Any, context: Mapping[str, Any] | None = None) -> Array:
         """The click probability of each impression, as float64.
@@ -82,9 +82,8 @@ class Model:
             logits = np.concatenate(
                 [self.logits(filler.fill(part, tally) if filler else part, tally) for part in parts]
             )
-        for table in (
-            places.keys() & self._chained_tables
-        ):  # a key that is left to another table is not the candidate's own
+        # A key that is left to another table is not the candidate's own.
+        for table in places.keys() & self._chained_tables:
             places[table][candidates.cells_of(self._chained_tables[table]) == MISSING] = 0
         return sigmoid(logits), (reduce(np.minimum, places.values()) < 0).nonzero()[0] if places else _NONE
 

@@ -42,7 +42,7 @@ class ItemNetworks:
 
     def __init__(self, schema: Schema, layer: FirstLayer, later: Sequence[Layer], max_bytes: int) -> None:
         """`max_bytes` is for the items of one table."""
-        filled = schema.filled_from(range(len(schema.fields)))
+        filled = schema.filled_columns
         items = [Items(schema, layer, table, max_bytes) for table in range(len(schema.tables))]
         self.items = [each for each in items if len(each.slots) and schema.position_column not in filled]
         self._filled, self._filled_columns = filled, np.array(sorted(filled), np.int64)

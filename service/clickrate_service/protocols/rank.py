@@ -78,7 +78,7 @@ def _explored(best: Array, candidates: int) -> Array:
 def example_ranking(manifest: Manifest) -> dict[str, Any]:
     """Of a model with tables, the candidates are the keys of the last that is no part of the context."""
     schema, rows = manifest.fields, manifest.samples[:3]
-    left_out = {schema.position_column, *schema.filled_from(range(len(schema.fields)))}
+    left_out = {schema.position_column, *schema.filled_columns}
     given = [field for column, field in enumerate(schema.fields) if column not in left_out]
     keys = [use.key for use in schema.tables if any(use.key == each.name and not each.context for each in given)]
     varying = keys[-1:] or [field.name for field in given if not field.context] or [schema.names[-1]]

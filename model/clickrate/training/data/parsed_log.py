@@ -10,6 +10,7 @@ import numpy as np
 
 from clickrate.errors import CellError, DataError, quoted
 from clickrate.kernels.compiling import Array
+from clickrate.kernels.hashing import ODD
 from clickrate.logs.log import Log, as_written, find_column, wanted_fields
 from clickrate.metrics import Scored
 from clickrate.schema import Schema
@@ -24,7 +25,6 @@ from clickrate.values.reports import Outcomes, read_report
 CHUNK_ROWS = 65_536
 LIST_WORDS = 3  # of a list of one member
 _NO_MARK = {"", *map(str.lower, MISSING_WORDS)}
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # spreads a count over a whole word
 
 
 @dataclass
@@ -142,7 +142,7 @@ def parse_logs(
                 with batch.located():
                     if counted:
                         clicks, shown = read_report(schema.label, counted, batch.table)
-                        outcomes = clicks.astype(np.uint64) + (shown.astype(np.uint64) - np.uint64(1)) * _ODD
+                        outcomes = clicks.astype(np.uint64) + (shown.astype(np.uint64) - np.uint64(1)) * ODD
                     else:
                         clicks = outcomes = read_labels(batch.table)
                         shown = read_weights(weighted, batch.table) if weighted else np.ones(len(batch), np.float32)

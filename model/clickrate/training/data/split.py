@@ -68,7 +68,7 @@ def uniform(rows: Array, salt: int) -> Array:
 
 
 def event_time_column(parsed: ParsedLog, schema: Schema) -> int | None:
-    sample, from_tables = parsed.spread(_SAMPLE_ROWS), schema.filled_from(range(len(schema.fields)))
+    sample, from_tables = parsed.spread(_SAMPLE_ROWS), schema.filled_columns
     times = {
         column: parsed.cells.words[sample, column].view(np.float64)
         for column, field in enumerate(schema.fields)
